@@ -14,7 +14,7 @@ from .._search._judge import Judge
 from .._search._levels import SEARCHES
 from .._search._metro import MetroSearch, Outcome, Plan
 from ..losses import MarginLoss
-from ..losses._margin import get_loss, loss_name
+from ..losses._names import get_loss, loss_name
 from ..metrics._names import MetricLike, get_metric
 from ..models._base import Model
 from ..models._resolve import require

@@ -6,29 +6,47 @@ from ._deferral import (
     softmax_deferral_loss,
     two_stage_deferral_loss,
 )
+from ._linear_core import LinearCore
 from ._margin import (
     Exponential,
     GeneralizedCrossEntropy,
     Hinge,
     Logistic,
     MarginLoss,
+    PolynomialHinge,
     Quadratic,
     RhoMargin,
     Sigmoid,
 )
+from ._multiclass import (
+    CompSumLoss,
+    ConstrainedLoss,
+    MaxLoss,
+    MulticlassLoss,
+    OneVsAllLoss,
+    SumLoss,
+)
 from ._multilabel import MultilabelMetricLoss, label_set_loss
 
 __all__ = [
+    "CompSumLoss",
+    "ConstrainedLoss",
     "CostSensitiveLoss",
     "Exponential",
     "GeneralizedCrossEntropy",
     "Hinge",
+    "LinearCore",
     "Logistic",
     "MarginLoss",
+    "MaxLoss",
+    "MulticlassLoss",
     "MultilabelMetricLoss",
+    "OneVsAllLoss",
+    "PolynomialHinge",
     "Quadratic",
     "RhoMargin",
     "Sigmoid",
+    "SumLoss",
     "cost_sensitive_loss",
     "label_set_loss",
     "one_vs_all_deferral_loss",

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._margin import MarginLoss, get_loss
+from ._margin import MarginLoss
+from ._names import get_loss
 
 # One number for each of TP, FP, FN and TN.
 Cells = tuple[float, float, float, float]

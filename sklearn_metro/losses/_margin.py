@@ -119,6 +119,34 @@ class Hinge(MarginLoss):
 
 
 @dataclass(frozen=True)
+class PolynomialHinge(MarginLoss):
+    """The polynomial hinge loss, ``max(0, 1 - t) ** degree``.
+
+    Parameters
+    ----------
+    degree : float, default=3
+        1 or more; 1 gives :class:`Hinge` and 2 :class:`Quadratic`.
+    """
+
+    degree: float = 3
+
+    convex = True
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.degree, Real) and 1 <= self.degree < math.inf):
+            raise ValueError(
+                f"degree must be a number, 1 or more; got {self.degree!r}."
+            )
+
+    def __call__(self, margins: Tensor) -> Tensor:
+        """Return the loss of each margin."""
+        return Hinge()(margins).pow(self.degree)
+
+    def _smoothed(self, width: float) -> MarginLoss:
+        return Hinge()._smoothed(width) if self.degree == 1 else self
+
+
+@dataclass(frozen=True)
 class Sigmoid(MarginLoss):
     """The sigmoid loss, ``1 - tanh(k * t)``: bounded, smooth and not convex.
 
@@ -218,33 +246,3 @@ class _RoundedHinges(MarginLoss):
             value += weight * share * (gap - share * (self.width / 2))
             slope -= weight * share
         return value, slope
-
-
-_BY_NAME: dict[str, MarginLoss] = {
-    "exponential": Exponential(),
-    "logistic": Logistic(),
-    "quadratic": Quadratic(),
-    "hinge": Hinge(),
-    "sigmoid": Sigmoid(),
-    "rho_margin": RhoMargin(),
-    "gce": GeneralizedCrossEntropy(),
-}
-
-
-def get_loss(loss: str | MarginLoss) -> MarginLoss:
-    """Return the margin loss that a name or an instance stands for."""
-    if isinstance(loss, MarginLoss):
-        return loss
-    if isinstance(loss, str) and loss in _BY_NAME:
-        return _BY_NAME[loss]
-    error = ValueError if isinstance(loss, str) else TypeError
-    raise error(
-        f"Unknown loss {loss!r}. Use one of {', '.join(map(repr, _BY_NAME))}, or an "
-        "instance of sklearn_metro.losses.MarginLoss such as Sigmoid(k=2)."
-    )
-
-
-def loss_name(loss: MarginLoss) -> str:
-    """Return the name of a built-in loss, or the class name of any other."""
-    names = {type(known): name for name, known in _BY_NAME.items()}
-    return names.get(type(loss), type(loss).__name__)

@@ -16,7 +16,8 @@ from ._cost_sensitive import (
     surrogate_weights,
     weighted_margin_loss,
 )
-from ._margin import MarginLoss, get_loss
+from ._margin import MarginLoss
+from ._names import get_loss
 
 # A rare label's own counts are joined by this many positives' worth of everyone's.
 SHRINKAGE = 10.0

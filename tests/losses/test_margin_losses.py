@@ -17,7 +17,7 @@ from sklearn_metro.losses import (
     Sigmoid,
     cost_sensitive_loss,
 )
-from sklearn_metro.losses._margin import _BY_NAME
+from sklearn_metro.losses._names import _BY_NAME
 from sklearn_metro.metrics import FBeta, fbeta_score
 from tests.data import imbalanced
 
