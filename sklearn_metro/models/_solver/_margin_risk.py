@@ -9,12 +9,9 @@ from torch.linalg import vecdot
 from ...losses import MarginLoss
 from ._columns import take_columns
 from ._design import DenseBlock, Design, SparseBlock
-from ._lbfgs import Solution, minimize
+from ._lbfgs import Solution
 from ._preconditioners import approximate_hessian
-
-# A kink stalls a quasi-Newton method, so it is rounded off over a shrinking width.
-# The rounded hinge is within width / 8 of the hinge.
-_WIDTHS = (1.0, 0.1, 0.01, 0.001)
+from ._stages import minimize_in_stages
 
 
 class MarginData(NamedTuple):
@@ -101,16 +98,8 @@ def minimize_margin_risk(
     tol: float,
 ) -> Solution:
     """Minimise :class:`MarginRisk` from ``start``, but for the columns ``solved``."""
-    stages = [(loss, tol)]
-    if loss._smoothed(1.0) is not loss:
-        # Solving more finely than the rounding departs from the loss gains nothing.
-        widths = [w for w in _WIDTHS if w >= 50 * tol] or _WIDTHS[:1]
-        stages = [(loss._smoothed(w), max(tol, 1e-3 * w)) for w in widths]
-    n_iter = 0
-    for stage_loss, stage_tol in stages:
-        risk = MarginRisk(design, stage_loss, data)
-        start, converged, used = minimize(
-            risk, start, solved, max_iter=max_iter, tol=stage_tol
-        )
-        n_iter += used
-    return Solution(start, converged, n_iter)
+
+    def risk(width: float) -> MarginRisk:
+        return MarginRisk(design, loss._smoothed(width), data)
+
+    return minimize_in_stages(risk, loss, start, solved, max_iter=max_iter, tol=tol)

@@ -27,7 +27,7 @@ class RowRisk:
         n_outputs: int,
     ) -> None:
         self._design, self._losses, self._shares = design, losses, shares
-        self._alphas, self._n_outputs = alphas, n_outputs
+        self._alphas, self._n_outputs = alphas, int(n_outputs)
 
     def evaluate(self, params: Tensor) -> tuple[Tensor, Tensor]:
         """Return each problem's value and gradient, in one pass over the data."""

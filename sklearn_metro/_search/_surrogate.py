@@ -1,0 +1,70 @@
+"""Minimise one surrogate loss: from where to start, at which penalty, on which rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from .._inputs.classes import ClassTarget
+from .._inputs.folds import Fold, Rows
+from .._tensors import to_numpy
+from ..losses import Logistic, MarginLoss
+from ..losses._surrogate import ClassLoss, multiclass_form, of_one_hot
+from ..models._objectives import MarginObjective, Objective, RowObjective
+from ._cross_fit import CrossFit, CrossFitter
+
+# A bounded loss pulls less than the logistic loss, so it wants a weaker penalty.
+_PENALTY_FACTORS = (10**0.5, 1.0, 10**-0.5, 0.1, 0.01)
+# So many held-out rows tell penalties apart as well as any more would.
+_AMPLE_HELD_OUT = 10_000
+
+
+def has_one_score(loss: MarginLoss | ClassLoss, target: ClassTarget) -> bool:
+    """Say whether the model gives a single score, and not one for each class."""
+    return isinstance(loss, MarginLoss) and len(target.classes) == 2
+
+
+def objectives(
+    loss: MarginLoss | ClassLoss, target: ClassTarget
+) -> tuple[Objective, Objective | None]:
+    """Return the loss's objective, and the convex one to start from if it needs that."""
+    own: Objective
+    plain: Objective
+    if isinstance(loss, MarginLoss) and has_one_score(loss, target):
+        plain = MarginObjective.plain(np.arange(1))
+        own = plain._replace(loss=loss)
+    else:
+        # In this order the targets lie in memory as the linear solver's scores do.
+        one_hot = np.asfortranarray(target.one_hot())
+        own, plain = (
+            RowObjective(of_one_hot(multiclass_form(each)), one_hot, one_hot.shape[1])
+            for each in (loss, Logistic())
+        )
+    return own, None if getattr(loss, "convex", False) else plain
+
+
+def accuracy(target: ClassTarget, scores: Tensor, rows: Rows) -> float:
+    """Return the weighted accuracy of some rows' scores."""
+    predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
+    hits = to_numpy(predicted) == target.codes[rows]
+    return float(np.average(hits, weights=target.weight[rows]))
+
+
+def enough_folds(folds: Sequence[Fold]) -> Sequence[Fold]:
+    """Return the first folds that together hold out ample rows to choose a penalty."""
+    held_out = np.cumsum([len(fold.test) for fold in folds])
+    return folds[: np.searchsorted(held_out, _AMPLE_HELD_OUT) + 1]
+
+
+def continue_from(
+    fitter: CrossFitter, objective: Objective, start: CrossFit, target: ClassTarget
+) -> CrossFit:
+    """Fit an objective that is not convex from a convex fit, near that fit's penalty."""
+    alpha = start.objective.alpha
+    if len(fitter.trainer.penalties) == 1:
+        return fitter.fit([objective._replace(alpha=alpha)], [start])[0]
+    tried = [objective._replace(alpha=alpha * factor) for factor in _PENALTY_FACTORS]
+    fits = fitter.fit(tried, [start] * len(tried))
+    rows = fitter.held_out_rows
+    scores = np.array([accuracy(target, fit.held_out(), rows) for fit in fits])
+    return fits[int(np.isclose(scores, scores.max(), rtol=1e-9, atol=0).argmax())]

@@ -1,0 +1,284 @@
+"""SurrogateClassifier."""
+
+import math
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import log_softmax
+from sklearn.utils.metaestimators import available_if
+
+from .._inputs.classes import ClassTarget, class_target
+from .._inputs.folds import Fold, check_cv, class_folds
+from .._inputs.memory import check_memory
+from .._inputs.seeds import RandomStateLike, get_seed
+from .._inputs.weights import count_rows
+from .._search._cross_fit import CrossFitter
+from .._search._surrogate import (
+    accuracy,
+    continue_from,
+    enough_folds,
+    has_one_score,
+    objectives,
+)
+from .._tensors import DeviceLike, resolve_device
+from ..losses._surrogate import LossLike, check_surrogate, is_cross_entropy
+from ..models._objectives import Task
+from ..models._resolve import require, resolve_model
+from ._base import SHARED_CONSTRAINTS, atomic_fit
+from ._class_base import BlendClassifier
+from ._progress import Progress
+
+
+def _has_probabilities(classifier: "SurrogateClassifier") -> bool:
+    # Once fitted, what counts is the loss that was trained, not one set since.
+    if getattr(classifier, "_calibrated", is_cross_entropy(classifier.loss)):
+        return True
+    raise AttributeError(
+        "Only loss='logistic' gives probabilities. For another loss, wrap the classifier "
+        "in CalibratedClassifierCV."
+    )
+
+
+class SurrogateClassifier(BlendClassifier):
+    """A binary or multi-class classifier that minimises the loss you choose.
+
+    Any loss of :mod:`sklearn_metro.losses`, or your own, trains a linear model or a
+    network. The default, Linear-Core, is smooth like the logistic loss and pulls on
+    every wrong row alike, as the hinge does. Read more in the :ref:`guide <surrogate>`.
+
+    Parameters
+    ----------
+    estimator : model or skorch net, default=None
+        What is trained. None means :class:`~sklearn_metro.models.LinearModel`. Networks
+        are an :class:`~sklearn_metro.models.MLPModel`, a
+        :class:`~sklearn_metro.models.TorchModel` or a skorch net. A scikit-learn
+        classifier has a loss of its own, and is refused.
+    loss : str, MarginLoss, MulticlassLoss or callable, default="linear_core"
+        - "linear_core", "logistic", "exponential", "quadratic", "hinge", "sigmoid",
+          "rho_margin", "gce" or a :class:`~sklearn_metro.losses.MarginLoss`. Two classes
+          share one score. With more, "logistic" is multinomial logistic regression,
+          "gce" is likewise taken of the softmax, and any other is summed over the wrong
+          classes, as in :class:`~sklearn_metro.losses.SumLoss`.
+        - A :class:`~sklearn_metro.losses.MulticlassLoss`, for another form.
+        - A function ``loss(scores, y)`` of torch tensors, of shapes (n_rows, n_classes)
+          and (n_rows,), that returns one loss for each row. ``y`` holds positions in
+          ``classes_``.
+
+        A loss starts from a logistic fit, unless its attribute ``convex`` is true.
+    cv : int, float, splitter or iterable of (train, test), default=5
+        The folds that choose a linear model's ``alpha="auto"``, or on which networks
+        stop early: a number of shuffled, stratified folds, a share of rows to hold out
+        once, or the folds themselves. One network is kept for each fold. Of a number of
+        folds, a linear model uses only as many as hold out 10,000 rows; with a given
+        ``alpha`` it uses none.
+    device : str or torch.device, default=None
+        Where the model is trained: None for the CPU (or a skorch net's own device),
+        "cuda", "mps", or "auto" for the accelerator if there is one.
+    random_state : int or RandomState, default=None
+        Seeds the folds, the networks, and a splitter that has no seed of its own. None
+        is the seed 0, so a default fit repeats exactly.
+    n_jobs : int, default=None
+        How many networks are fitted at once. A linear model fits its folds together, on
+        torch's threads.
+    verbose : int, default=0
+        If positive, print a line after each round of fits.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted class labels.
+    estimators_ : list
+        The fitted models: one linear model, fitted on all rows, or a network for each
+        fold.
+    estimator_weights_ : ndarray of shape (n_estimators,)
+        The weights with which their scores are averaged.
+    offset_ : float or ndarray of shape (n_classes,)
+        The constant of that sum, which is zero.
+    estimator_ : model
+        The fitted model, if there is just one.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        For a linear model, the coefficients of :meth:`decision_function`.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        For a linear model, its intercepts.
+    alpha_ : float
+        The penalty of a linear model; NaN for a network.
+    n_features_in_ : int
+        Number of features seen in :meth:`fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had string names.
+
+    See Also
+    --------
+    METROClassifier : Trains for F-beta and other ratios of counts.
+    sklearn.linear_model.LogisticRegression : The linear model with the logistic loss.
+
+    References
+    ----------
+    M. Mohri and Y. Zhong, arXiv:2604.27742, for the Linear-Core losses.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.model_selection import train_test_split
+    >>> from sklearn_metro import SurrogateClassifier
+    >>> from sklearn_metro.losses import MaxLoss
+    >>> X, y = load_wine(return_X_y=True)
+    >>> X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
+    >>> SurrogateClassifier().fit(X_train, y_train).score(X_test, y_test) > 0.95
+    True
+    >>> SurrogateClassifier(loss=MaxLoss("hinge")).fit(X, y).coef_.shape
+    (3, 13)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **{
+            name: SHARED_CONSTRAINTS[name]
+            for name in ("estimator", "cv", "device", "random_state", "n_jobs")
+        },
+        "loss": "no_validation",
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        loss: LossLike = "linear_core",
+        cv: Any = 5,
+        device: DeviceLike = None,
+        random_state: RandomStateLike = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.loss = loss
+        self.cv = cv
+        self.device = device
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @atomic_fit
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Minimise the loss.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Training rows. Networks also take more axes, such as images.
+        y : array-like of shape (n_samples,)
+            Labels of two classes or more.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights of the rows.
+        groups : array-like of shape (n_samples,), default=None
+            Group labels, for a ``cv`` that uses them.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator. If fitting fails, it is left as it was.
+        """
+        model, loss = resolve_model(self.estimator), check_surrogate(self.loss)
+        cure = "Use a LinearModel, MLPModel, TorchModel or skorch net."
+        require(model, "loss", f"loss={self.loss!r} must be trained here", cure)
+        device = None if self.device is None else resolve_device(self.device)
+        weighted = sample_weight is not None
+        model._check_task(weighted=weighted, device=device)
+
+        checked = model._check_features(self, X, reset=True)
+        target = class_target(y, sample_weight, count_rows(checked))
+        check_cv(self.cv, groups, len(target.codes))
+        check_memory(
+            16 * len(target.codes) * len(target.classes),
+            f"Scoring {len(target.codes):,} rows for {len(target.classes):,} classes",
+            "Check that y holds classes, or use fewer rows.",
+        )
+        positive = target.codes == 1 if has_one_score(loss, target) else None
+        task = Task(
+            checked,
+            target.weight,
+            weighted,
+            positive,
+            target.classes,
+            partial(accuracy, target),
+            device,
+            self.n_jobs,
+        )
+        rows = np.flatnonzero(target.weight)
+        seed = get_seed(self.random_state)
+        fitter = CrossFitter(model, task, [Fold(rows, rows[:0])], seed)
+        trainer = fitter.trainer
+        searches = len(trainer.penalties) > 1
+        if searches or not trainer.batched:
+            fitter = self._on_folds(fitter, target, groups)
+
+        progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
+        objective, convex = objectives(loss, target)
+        with progress.step("convex fit"):
+            fit = fitter.tune_penalty(convex or objective)
+        if convex is not None:
+            with progress.step("continued fit"):
+                fit = continue_from(fitter, objective, fit, target)
+        if searches:
+            with progress.step("refit"):
+                fit = fit._replace(states=[fitter.refit(fit)])
+        trainer.warn_if_unconverged(fit.states)
+
+        self.__dict__.update(self._blend_attributes(trainer.export(fit.mean())))
+        self.classes_, self._calibrated = target.classes, is_cross_entropy(loss)
+        self.alpha_ = math.nan if fit.objective.alpha is None else fit.objective.alpha
+        progress.finish()
+        return self
+
+    def _on_folds(
+        self, fitter: CrossFitter, target: ClassTarget, groups: Any
+    ) -> CrossFitter:
+        X, (_, codes, weight) = fitter.task.X, target
+        folds = class_folds(self.cv, X, codes, weight, groups=groups, seed=fitter.seed)
+        may_skip = fitter.trainer.batched and isinstance(self.cv, Integral)
+        return fitter.with_folds(enough_folds(folds) if may_skip else folds)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+        """Return the logarithm of :meth:`predict_proba`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Log-probabilities, in the order of ``classes_``.
+        """
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            scores = np.column_stack([np.zeros_like(scores), scores])
+        return np.asarray(log_softmax(scores, axis=1))
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Estimate each class's probability; only with the logistic loss.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of ``classes_``.
+        """
+        return np.asarray(np.exp(self.predict_log_proba(X)))
