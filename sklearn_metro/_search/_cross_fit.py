@@ -1,6 +1,7 @@
 """Cross-fitting: train on each fold, and score the rows that it held out."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -55,6 +56,12 @@ class CrossFitter:
         """Return a fitter of other labels, or of classes for None, on the same folds."""
         task = replace(self.task, labels=labels, monitor=None)
         return CrossFitter(self.model, task, self._folds, self.seed)
+
+    def with_folds(self, folds: Sequence[Fold]) -> "CrossFitter":
+        """Return a fitter on other folds, which shares the prepared data."""
+        fitter = copy(self)
+        fitter._folds = folds
+        return fitter
 
     def bytes_for(self, n_outputs: int, *, together: bool = False) -> int:
         """Estimate the memory of one cross-fit: its held-out scores, and its weights.

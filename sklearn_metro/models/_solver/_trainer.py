@@ -23,9 +23,10 @@ from .._objectives import (
 )
 from .._scaling import feature_moments, feature_units
 from ._design import Design
-from ._lbfgs import Solution, minimize
+from ._lbfgs import Solution
 from ._margin_risk import MarginData, minimize_margin_risk
 from ._row_risk import RowLosses, RowRisk
+from ._stages import minimize_in_stages, smoothed
 
 # Up to this many stored values times labels the solver works in float64. Beyond,
 # float32 halves time and memory, and its rounding is far below the sampling error.
@@ -184,15 +185,23 @@ class LinearTrainer(Trainer[Solved]):
         design = self._design
         # The folds of one objective share its targets, which move to the device once.
         distinct = {id(job.objective): job.objective for job in jobs}
-        losses = {key: self._block_losses(o) for key, o in distinct.items()}
-        risk = RowRisk(
-            design,
-            [losses[id(job.objective)] for job in jobs],
-            shares,
-            design.tensor(np.array([job.objective.alpha for job in jobs])),
-            jobs[0].objective.n_outputs,
+
+        def risk(width: float) -> RowRisk:
+            losses = {
+                key: self._block_losses(o._replace(loss=smoothed(o.loss, width)))
+                for key, o in distinct.items()
+            }
+            return RowRisk(
+                design,
+                [losses[id(job.objective)] for job in jobs],
+                shares,
+                design.tensor(np.array([job.objective.alpha for job in jobs])),
+                jobs[0].objective.n_outputs,
+            )
+
+        solution = minimize_in_stages(
+            risk, jobs[0].objective.loss, start.reshape(len(jobs), -1), **limits
         )
-        solution = minimize(risk, start.reshape(len(jobs), -1), **limits)
         return solution._replace(params=solution.params.reshape(start.shape))
 
     def _block_losses(self, objective: RowObjective) -> RowLosses:
