@@ -14,7 +14,7 @@ from sklearn.model_selection import (
     StratifiedKFold,
 )
 
-from ._inputs.folds import Fold, check_cv, given_folds
+from ._inputs.folds import Fold, check_cv, dealt_folds, given_folds
 from ._inputs.multilabel import check_label_matrix
 from ._inputs.seeds import RandomStateLike, get_seed
 
@@ -127,4 +127,4 @@ def _label_folds(
             f"Using {len(rows)} folds instead of {cv}: one a row.", stacklevel=2
         )
     dealt = _deal(labels[rows], np.ones(min(int(cv), len(rows))), seed)
-    return [Fold(rows[dealt != fold], rows[dealt == fold]) for fold in np.unique(dealt)]
+    return dealt_folds(rows, dealt)

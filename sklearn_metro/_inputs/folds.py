@@ -11,7 +11,10 @@ from sklearn.model_selection import StratifiedKFold
 
 from .weights import check_length
 
-Rows = NDArray[np.intp]
+Rows = NDArray[np.signedinteger[Any]]
+
+# From here on, the indices of the folds are worth keeping in half the bytes.
+_MANY_ROWS = 2**20
 
 
 class Fold(NamedTuple):
@@ -81,7 +84,7 @@ def _has_two_classes(codes: NDArray[Any]) -> bool:
 def _stratified_folds(
     cv: Any, codes: NDArray[Any], rows: Rows, seed: int
 ) -> list[Fold]:
-    labels = codes[rows].astype(np.intp)
+    labels = codes[rows].astype(np.min_scalar_type(int(codes.max())))
     # A few rare classes among many are no reason to use fewer folds.
     second = int(np.sort(np.bincount(labels, minlength=2))[-2])
     if second <= 1:
@@ -101,7 +104,17 @@ def _stratified_folds(
     splitter = StratifiedKFold(min(int(cv), second), shuffle=True, random_state=seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
-        return [Fold(rows[a], rows[b]) for a, b in splitter.split(labels, labels)]
+        dealt = np.empty(len(rows), np.min_scalar_type(splitter.n_splits))
+        for fold, (_, held) in enumerate(splitter.split(labels, labels)):
+            dealt[held] = fold
+    return dealt_folds(rows, dealt)
+
+
+def dealt_folds(rows: Rows, dealt: NDArray[Any]) -> list[Fold]:
+    """Return the folds that hold out, in turn, the rows dealt each number."""
+    if len(rows) > _MANY_ROWS and rows[-1] < 2**31:
+        rows = rows.astype(np.int32)
+    return [Fold(rows[dealt != fold], rows[dealt == fold]) for fold in np.unique(dealt)]
 
 
 def _stratified_split(

@@ -55,4 +55,5 @@ def as_row_counts(weight: NDArray[np.float64]) -> NDArray[np.float64]:
 
     Weights whose mean is below 1 are scaled up to it: normalising does not lose rows.
     """
-    return np.asarray(weight / min(weight[weight > 0].mean(), 1))
+    mean = weight.sum() / np.count_nonzero(weight)
+    return weight if mean >= 1 else np.asarray(weight / mean)

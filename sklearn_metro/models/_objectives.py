@@ -119,6 +119,10 @@ class MarginObjective(NamedTuple):
         """The number of labels."""
         return len(self.columns)
 
+    def of_labels(self, part: slice) -> "MarginObjective":
+        """Return the objective of some of the labels."""
+        return self._replace(weights=self.weights[part], columns=self.columns[part])
+
     def priors(self, task: Task, rows: Rows) -> NDArray[np.float64]:
         """Return each label's share of the weight of these rows."""
         weight = task.weight * np.bincount(rows, minlength=len(task.weight))

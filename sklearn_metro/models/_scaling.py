@@ -1,5 +1,6 @@
 """Weighted feature statistics, and the units in which weights are penalised."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ _MOSTLY_ZERO = 0.25
 _SAME_SCALE = 10.0
 # In standard deviations.
 _FAR = 8.0
+# Beyond this many values, the scale without outliers is taken from every n-th row.
+_VALUES_TO_SCREEN = 2**22
 
 
 class Moments(NamedTuple):
@@ -33,9 +36,13 @@ def feature_moments(X: Matrix, weight: NDArray[np.float64]) -> Moments:
     )
     std = np.sqrt(variance.clip(min=0))
     # Most of a variance can only come from a few rows if a value lies far out.
-    for j in np.flatnonzero((density > 0.5) & (_reach(X, mean) > _FAR * std)):
-        column = dense(X[:, [j]])[:, 0].astype(np.float64)
-        mean[j], std[j] = _without_outliers(column, share, mean[j], std[j])
+    suspects = np.flatnonzero((density > 0.5) & (_reach(X, mean) > _FAR * std))
+    if len(suspects):
+        step = math.ceil(X.shape[0] * len(suspects) / _VALUES_TO_SCREEN)
+        for j, column in zip(suspects, dense(X[::step, suspects]).T, strict=True):
+            mean[j], std[j] = _without_outliers(
+                column.astype(np.float64), share[::step], mean[j], std[j]
+            )
     std[std <= 1e-12 * np.abs(mean)] = 0
     return Moments(mean, std, density)
 

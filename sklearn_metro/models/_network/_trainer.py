@@ -4,6 +4,7 @@ import threading
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -11,9 +12,9 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.parallel import Parallel, delayed
 from torch import nn
 
+from ..._parallel import run_all
 from .._base import Blend, Job, Model, ScoringModel, Trainer
 from .._objectives import Task
 from ._forward import Reader, Trained
@@ -98,12 +99,8 @@ class NetworkTrainer(Trainer[Trained]):
 
     def fit(self, jobs: Sequence[Job]) -> list[Trained]:
         """Train the modules."""
-        return list(
-            Parallel(n_jobs=self._task.n_jobs)(
-                delayed(_train)(self._model, self._task, job, self._reader)
-                for job in jobs
-            )
-        )
+        train = partial(_train, self._model, self._task, self._reader)
+        return run_all(train, ((job,) for job in jobs), self._task.n_jobs)
 
     def export(self, blend: Blend) -> Blend:
         """Wrap each module in a public model."""
@@ -123,7 +120,7 @@ class NetworkTrainer(Trainer[Trained]):
             )
 
 
-def _train(model: NetworkModel, task: Task, job: Job, reader: Reader | None) -> Trained:
+def _train(model: NetworkModel, task: Task, reader: Reader | None, job: Job) -> Trained:
     from ._skorch import train
 
     with _GENERATOR_LOCK, torch.random.fork_rng(), torch.enable_grad():

@@ -1,5 +1,6 @@
 """The design matrix: standardised features on a device, in blocks of rows."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,10 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from ..._inputs.features import Matrix
+from ..._inputs.memory import check_memory, working_bytes
 from ..._tensors import csr_tensor, row_blocks, to_numpy, to_tensor
 from .._scaling import Moments, scale_sparse
+from ._blockwise import Block, Blockwise
 from ._columns import side_by_side
 
 # On the CPU a block's scores, and a dense block itself, stay in the cache between the
@@ -105,6 +108,10 @@ class Design:
     feature gets the factor 0, as the intercept does its work. Without an intercept the
     last column of Z is 0 and nothing is centred. Of a sparse X, only the features that
     are mostly non-zero are centred: no other can have a mean far above its deviation.
+
+    Z is held if it fits the working memory of its device; if not, every pass makes it
+    anew from X, which may so stay on disk. A sparse Z is too slow to make for that, and
+    is always held on the CPU.
     """
 
     def __init__(
@@ -119,7 +126,7 @@ class Design:
     ) -> None:
         self.n_rows, self.n_features = X.shape
         self.fit_intercept, self.dtype, self.device = fit_intercept, dtype, device
-        is_sparse = sparse.issparse(X)
+        self._is_sparse = is_sparse = sparse.issparse(X)
         spread = moments.std if fit_intercept else np.hypot(moments.std, moments.mean)
         self._spread = spread
         self.factor = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
@@ -133,10 +140,30 @@ class Design:
             block_size = min(block_size, _BLOCK_VALUES // self.n_features)
         if device.type != "cpu":
             block_size *= _ACCELERATOR_FACTOR
-        make_block = self._sparse_block if is_sparse else self._dense_block
-        self.blocks: list[DenseBlock | SparseBlock] = [
-            make_block(X, rows) for rows in row_blocks(self.n_rows, block_size)
-        ]
+        self.slices = row_blocks(self.n_rows, block_size)
+        n_bytes = (X.size + self.n_rows) * dtype.itemsize
+        if is_sparse:
+            n_bytes = 2 * (X.size + self.n_rows) * (dtype.itemsize + 4)
+        hold = n_bytes <= working_bytes(device)
+        if is_sparse and device.type == "cpu":
+            cure = (
+                "Fit on fewer rows, or pass estimator=MLPModel(), which reads batches."
+            )
+            check_memory(n_bytes, "The linear model's copies of the sparse X", cure)
+            hold = True
+        make = _sparse_block if is_sparse else _dense_block
+        scaling = _Scaling(self.center, self.factor, fit_intercept, dtype, device)
+        self.blocks: Blockwise[DenseBlock | SparseBlock] = Blockwise(
+            lambda rows: make(X, rows, scaling), self.slices, hold=hold
+        )
+
+    def beside(
+        self, make: Callable[[slice], Block], *, values_per_row: int
+    ) -> Blockwise[Block]:
+        """Return data that goes with each of the blocks, held if it is small."""
+        n_bytes = self.n_rows * values_per_row * self.dtype.itemsize
+        hold = n_bytes <= working_bytes(self.device) / 4
+        return Blockwise(make, self.slices, hold=hold)
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
         """Return an array in the design's precision, on its device."""
@@ -144,17 +171,12 @@ class Design:
 
     def arrange(self, batch: Tensor) -> Tensor:
         """Return a batch of columns in the memory layout that suits the products."""
-        is_wide = isinstance(self.blocks[0], SparseBlock) and len(batch) >= _WIDE
+        is_wide = self._is_sparse and len(batch) >= _WIDE
         return side_by_side(batch) if is_wide else batch.contiguous()
 
-    def scores(self, params: Tensor) -> Tensor:
-        """Return the scores of every row, of shape (n_columns, n_rows)."""
-        if len(self.blocks) == 1:
-            return self.blocks[0].scores(params)
-        scores = params.new_empty(len(params), self.n_rows)
-        for block in self.blocks:
-            scores[:, block.rows] = block.scores(params)
-        return scores
+    def scores(self, params: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Yield each block's rows, and their scores, of shape (n_columns, n_rows)."""
+        return ((block.rows, block.scores(params)) for block in self.blocks)
 
     def to_user_units(self, params: Tensor) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the coefficients and intercepts that give the same scores on X."""
@@ -169,30 +191,41 @@ class Design:
         params = torch.column_stack([weights * to_tensor(self._spread), offset])
         return params.to(self.device, self.dtype)
 
-    def _dense_block(self, X: NDArray[Any], rows: slice) -> DenseBlock:
-        Z = torch.empty(self.n_features + 1, rows.stop - rows.start, dtype=self.dtype)
-        Z[-1] = self.fit_intercept
-        center, factor = to_tensor(self.center), to_tensor(self.factor)
-        # Centre in float64, before rounding; small pieces keep the transpose in cache.
-        for piece in row_blocks(Z.shape[1], 2**17 // self.n_features):
-            values = to_tensor(X[rows][piece], torch.float64)
-            Z[:-1, piece] = (
-                (values - center).mul_(factor).clamp_(-_FARTHEST, _FARTHEST).T
-            )
-        return DenseBlock(rows, Z.to(self.device))
 
-    def _sparse_block(self, X: Any, rows: slice) -> SparseBlock:
-        scaled = scale_sparse(X[rows], self.center, self.factor)
-        scaled.data.clip(-_FARTHEST, _FARTHEST, out=scaled.data)
-        ones = sparse.csr_array(np.ones((scaled.shape[0], 1)))
-        Z = sparse.hstack([scaled, ones * self.fit_intercept], format="csr")
-        return SparseBlock(rows, self._csr(Z), self._csr(Z.T.tocsr()))
+class _Scaling(NamedTuple):
+    """What turns rows of X into rows of Z."""
 
-    def _csr(self, matrix: Any) -> Tensor:
-        index = torch.int32 if matrix.nnz < 2**31 else torch.int64
-        return csr_tensor(
-            to_tensor(matrix.indptr, index, self.device),
-            to_tensor(matrix.indices, index, self.device),
-            self.tensor(matrix.data),
-            matrix.shape,
-        )
+    center: NDArray[np.float64]
+    factor: NDArray[np.float64]
+    intercept: bool
+    dtype: torch.dtype
+    device: torch.device
+
+
+def _dense_block(X: NDArray[Any], rows: slice, scaling: _Scaling) -> DenseBlock:
+    Z = torch.empty(X.shape[1] + 1, rows.stop - rows.start, dtype=scaling.dtype)
+    Z[-1] = scaling.intercept
+    center, factor = to_tensor(scaling.center), to_tensor(scaling.factor)
+    # Centre in float64, before rounding; small pieces keep the transpose in cache.
+    for piece in row_blocks(Z.shape[1], 2**17 // X.shape[1]):
+        values = to_tensor(X[rows][piece], torch.float64)
+        Z[:-1, piece] = (values - center).mul_(factor).clamp_(-_FARTHEST, _FARTHEST).T
+    return DenseBlock(rows, Z.to(scaling.device))
+
+
+def _sparse_block(X: Any, rows: slice, scaling: _Scaling) -> SparseBlock:
+    scaled = scale_sparse(X[rows], scaling.center, scaling.factor)
+    scaled.data.clip(-_FARTHEST, _FARTHEST, out=scaled.data)
+    ones = sparse.csr_array(np.ones((scaled.shape[0], 1)))
+    Z = sparse.hstack([scaled, ones * scaling.intercept], format="csr")
+    return SparseBlock(rows, _csr(Z, scaling), _csr(Z.T.tocsr(), scaling))
+
+
+def _csr(matrix: Any, scaling: _Scaling) -> Tensor:
+    index = torch.int32 if matrix.nnz < 2**31 else torch.int64
+    return csr_tensor(
+        to_tensor(matrix.indptr, index, scaling.device),
+        to_tensor(matrix.indices, index, scaling.device),
+        to_tensor(matrix.data, scaling.dtype, scaling.device),
+        matrix.shape,
+    )

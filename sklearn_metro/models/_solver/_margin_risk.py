@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.linalg import vecdot
 
 from ...losses import MarginLoss
+from ._blockwise import Blockwise
 from ._columns import take_columns
 from ._design import DenseBlock, Design, SparseBlock
 from ._lbfgs import Solution
@@ -14,8 +15,8 @@ from ._preconditioners import approximate_hessian
 from ._stages import minimize_in_stages
 
 
-class MarginData(NamedTuple):
-    """For each column: the rows' labels as signs, their two weights, and a penalty.
+class MarginRows(NamedTuple):
+    """For each column: a block's labels as signs, and their two weights.
 
     A row costs ``own * loss(t) + other * loss(-t)`` at the margin ``t``. ``signs`` has
     one row if the columns share their labels, and ``other`` is None if it is all zero.
@@ -24,28 +25,40 @@ class MarginData(NamedTuple):
     signs: Tensor
     own: Tensor
     other: Tensor | None
-    alphas: Tensor
+
+    def take(self, columns: Tensor) -> "MarginRows":
+        """Return some of the columns."""
+        signs, own, other = self
+        return MarginRows(
+            signs if len(signs) == 1 else take_columns(signs, columns),
+            take_columns(own, columns),
+            None if other is None else take_columns(other, columns),
+        )
 
 
 class MarginRisk:
     """For each column, the sum of its rows' costs plus its penalty."""
 
-    def __init__(self, design: Design, loss: MarginLoss, data: MarginData) -> None:
-        self._design, self._loss, self._data = design, loss, data
+    def __init__(
+        self,
+        design: Design,
+        loss: MarginLoss,
+        data: Blockwise[MarginRows],
+        alphas: Tensor,
+    ) -> None:
+        self._design, self._loss, self._data, self._alphas = design, loss, data, alphas
 
     def evaluate(self, params: Tensor) -> tuple[Tensor, Tensor]:
         """Return each column's value and gradient, in one pass over the data."""
-        data = self._data
-        gradient = (params * self._design.penalty).mul_(data.alphas[:, None])
+        gradient = (params * self._design.penalty).mul_(self._alphas[:, None])
         value = vecdot(gradient, params) / 2
         for block in self._design.blocks:
-            signs, own = data.signs[:, block.rows], data.own[:, block.rows]
+            signs, own, other = self._data[block.rows]
             margins = block.scores(params).mul_(signs)
             losses, slopes = self._loss._value_and_slope(margins)
             value += vecdot(losses, own)
             slopes = slopes * own
-            if data.other is not None:
-                other = data.other[:, block.rows]
+            if other is not None:
                 losses, other_slopes = self._loss._value_and_slope(-margins)
                 value += vecdot(losses, other)
                 slopes -= other_slopes * other
@@ -59,15 +72,14 @@ class MarginRisk:
         the rows near the boundary are the ones that bend the objective.
         """
         curvatures = self._curvatures(params)
-        self._hessian = approximate_hessian(self._design, curvatures, self._data.alphas)
+        self._hessian = approximate_hessian(self._design, curvatures, self._alphas)
 
     def _curvatures(
         self, params: Tensor
     ) -> Iterator[tuple[DenseBlock | SparseBlock, Tensor]]:
         for block in self._design.blocks:
-            weight = self._data.own[:, block.rows]
-            if self._data.other is not None:
-                weight = weight + self._data.other[:, block.rows]
+            _, own, other = self._data[block.rows]
+            weight = own if other is None else own + other
             p = block.scores(params).sigmoid_()
             yield block, p.addcmul_(p, p, value=-1).add_(1e-6).mul_(weight)
 
@@ -77,20 +89,16 @@ class MarginRisk:
 
     def keep(self, columns: Tensor) -> None:
         """Drop every column but these."""
-        signs, own, other, alphas = self._data
-        self._data = MarginData(
-            signs if len(signs) == 1 else take_columns(signs, columns),
-            take_columns(own, columns),
-            None if other is None else take_columns(other, columns),
-            alphas[columns],
-        )
+        self._data = self._data.map(lambda rows: rows.take(columns))
+        self._alphas = self._alphas[columns]
         self._hessian.keep(columns)
 
 
 def minimize_margin_risk(
     design: Design,
     loss: MarginLoss,
-    data: MarginData,
+    data: Blockwise[MarginRows],
+    alphas: Tensor,
     start: Tensor,
     solved: Tensor,
     *,
@@ -100,6 +108,6 @@ def minimize_margin_risk(
     """Minimise :class:`MarginRisk` from ``start``, but for the columns ``solved``."""
 
     def risk(width: float) -> MarginRisk:
-        return MarginRisk(design, loss._smoothed(width), data)
+        return MarginRisk(design, loss._smoothed(width), data, alphas)
 
     return minimize_in_stages(risk, loss, start, solved, max_iter=max_iter, tol=tol)

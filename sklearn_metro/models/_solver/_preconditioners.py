@@ -78,13 +78,14 @@ class DiagonalHessian:
     """
 
     def __init__(self, design: Design, curvatures: Curvatures, alphas: Tensor) -> None:
-        parts = [
+        parts = (
             (block.sums(curvature), block.square_sums(curvature), curvature.sum(1))
             for block, curvature in curvatures
-        ]
-        sums, squares, totals = (
-            sum(part[1:], part[0]) for part in zip(*parts, strict=True)
         )
+        sums, squares, totals = next(parts)
+        for part in parts:
+            for total, value in zip((sums, squares, totals), part, strict=True):
+                total += value
         self._center = sums * (design.fit_intercept / totals[:, None])
         self._center[:, -1] = 0
         jitter = _jitter(design, squares, totals[:, None])

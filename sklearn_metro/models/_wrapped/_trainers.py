@@ -1,6 +1,7 @@
 """Fit clones of a scikit-learn classifier, or read a frozen one."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from torch import Tensor
 
 from ..._inputs.folds import Rows
+from ..._parallel import run_all
 from ..._tensors import to_tensor
 from .._base import Blend, Job, Trainer
 from .._objectives import (
@@ -128,15 +129,12 @@ class WrappedTrainer(Trainer[Fitted]):
     def fit(self, jobs: Sequence[Job]) -> list[Fitted]:
         """Fit the clones; the loss is the classifier's own."""
         task = self._task
-        fits = iter(
-            Parallel(n_jobs=task.n_jobs)(
-                delayed(_fit)(
-                    self._clone(job.seed), task.X, lesson, self._weights(lesson)
-                )
-                for job in jobs
-                for lesson in self._lessons(job)
-            )
+        calls = (
+            (self._clone(job.seed), lesson, self._weights(lesson))
+            for job in jobs
+            for lesson in self._lessons(job)
         )
+        fits = iter(run_all(partial(_fit, task.X), calls, task.n_jobs))
         states = []
         for job in jobs:
             n_outputs = job.objective.n_outputs
@@ -251,7 +249,7 @@ def _codes(classes: NDArray[Any], labels: list[Any], setting: str) -> list[int]:
     return [known.index(label) for label in labels]
 
 
-def _fit(classifier: Any, X: Any, lesson: Any, weights: Any) -> Any:
+def _fit(X: Any, classifier: Any, lesson: Any, weights: Any) -> Any:
     if not isinstance(lesson, _Lesson):
         return lesson
     # The keywords name their steps, which routing would refuse.
