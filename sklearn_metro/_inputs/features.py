@@ -38,11 +38,14 @@ def check_numeric_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> 
     Feature names and their number are stored on ``estimator`` if ``reset``, and are
     compared with the stored ones otherwise.
     """
+    # Converting takes longer than scoring a row does.
+    is_ready = type(X) is np.ndarray and X.ndim > 1 and X.size and X.dtype in _DTYPES
     try:
         X = validate_data(
             estimator,
             from_torch(X),
             reset=reset,
+            skip_check_array=bool(is_ready),
             accept_sparse="csr",
             dtype=_DTYPES,
             ensure_all_finite=False,

@@ -1,5 +1,6 @@
 """Turn ``cv`` into one fixed list of folds."""
 
+import math
 import warnings
 from copy import deepcopy
 from numbers import Integral, Real
@@ -9,12 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold
 
+from .memory import working_bytes
 from .weights import check_length
 
 Rows = NDArray[np.signedinteger[Any]]
 
 # From here on, the indices of the folds are worth keeping in half the bytes.
 _MANY_ROWS = 2**20
+# A held-out score is kept for several candidates, and copied while it is judged.
+_BYTES_PER_SCORE = 32
+_FEWEST_HELD_OUT = 1000
 
 
 class Fold(NamedTuple):
@@ -41,9 +46,38 @@ def class_folds(
     """
     check_cv(cv, groups, len(codes))
     if isinstance(cv, Real):
-        return _stratified_folds(cv, codes, np.flatnonzero(weight), seed)
+        folds = _stratified_folds(cv, codes, np.flatnonzero(weight), seed)
+    else:
+        given = given_folds(cv, X, codes.astype(int), weight, groups=groups, seed=seed)
+        folds = _usable(given, codes)
+    n_classes = int(codes.max()) + 1
+    return hold_out_fewer(folds, n_classes, seed) if n_classes > 2 else folds
 
-    folds = given_folds(cv, X, codes.astype(int), weight, groups=groups, seed=seed)
+
+def hold_out_fewer(folds: list[Fold], n_scores: int, seed: int) -> list[Fold]:
+    """Hold out a random sample, if ``n_scores`` a row would exceed the working memory.
+
+    The folds train on the same rows as before.
+    """
+    n_rows = sum(len(fold.test) for fold in folds)
+    most = max(working_bytes() / (_BYTES_PER_SCORE * n_scores), _FEWEST_HELD_OUT)
+    if n_rows <= most:
+        return folds
+    random, thinned = np.random.default_rng(seed), []
+    for train, test in folds:
+        size = max(int(most * len(test) / n_rows), 1)
+        thinned.append(Fold(train, np.sort(random.choice(test, size, replace=False))))
+    needed = math.ceil(n_rows * n_scores * _BYTES_PER_SCORE / 2**20)
+    warnings.warn(
+        f"Tuning on {sum(len(fold.test) for fold in thinned):,} of the {n_rows:,} "
+        f"held-out rows, since each has {n_scores:,} scores. To tune on all, call "
+        f"sklearn.set_config(working_memory={needed}).",
+        stacklevel=2,
+    )
+    return thinned
+
+
+def _usable(folds: list[Fold], codes: NDArray[Any]) -> list[Fold]:
     usable = [f for f in folds if _has_two_classes(codes[f.train]) and len(f.test)]
     if not usable or not _has_two_classes(
         codes[np.concatenate([f.test for f in usable])]

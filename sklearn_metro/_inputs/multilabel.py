@@ -1,5 +1,6 @@
 """Check label matrices, and marginals that were computed elsewhere."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
+from .._tensors import row_blocks
 from .features import Matrix, canonical_csr, check_numeric_features, from_torch
 
 _CURE = (
@@ -48,19 +50,28 @@ def check_label_matrix(Y: Any, name: str = "Y") -> LabelMatrix:
         )
     if is_sparse:
         Y = canonical_csr(sparse.csr_array(Y))
-    values = Y.data if is_sparse else Y
-    if values.dtype.kind == "f" and np.isnan(values).any():
+        values = set(_distinct(Y.data)) | ({0} if Y.nnz < math.prod(Y.shape) else set())
+        parts = [sparse.csr_array((Y.data == 1, Y.indices, Y.indptr), Y.shape)]
+    else:  # Y may be a memmap.
+        blocks = [Y[rows] for rows in row_blocks(len(Y), 2**22 // Y.shape[1])]
+        values = {value for block in blocks for value in _distinct(block)}
+        parts = [sparse.csr_array(block == 1) for block in blocks]
+    if any(math.isnan(value) for value in values):
         raise ValueError(f"Input {name} contains NaN. Drop those rows, or fill them.")
-    on = values == 1
-    if not (on | (values == 0)).all() and not (
-        values.size == Y.shape[0] * Y.shape[1] and (on | (values == -1)).all()
-    ):
+    if not (values <= {0, 1} or values <= {-1, 1}):
         raise ValueError(
-            f"Unknown label type: {name} holds the values "
-            f"{np.unique(values)[:10].tolist()}. {_CURE}"
+            f"Unknown label type: {name} holds the values {sorted(values)[:10]}. {_CURE}"
         )
-    matrix = sparse.csr_array((on, Y.indices, Y.indptr), Y.shape) if is_sparse else on
-    return LabelMatrix(canonical_csr(sparse.csr_array(matrix)), names, is_sparse)
+    return LabelMatrix(canonical_csr(sparse.vstack(parts, "csr")), names, is_sparse)
+
+
+def _distinct(values: NDArray[Any]) -> list[Any]:
+    """Return the ten lowest values and the highest, or NaN; fast if they are 0 and 1."""
+    on, off = values == 1, values == 0
+    if (on | off).all():
+        return [value for value, found in ((0, off), (1, on)) if found.any()]
+    distinct = np.unique(values)
+    return list({*distinct[:10].tolist(), distinct[-1].item()})
 
 
 def check_same_labels(labels: LabelMatrix, n_labels: int, names: Any) -> None:

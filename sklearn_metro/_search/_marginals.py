@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._inputs.memory import check_memory, working_bytes
 from .._tensors import row_blocks, to_numpy, to_tensor
 from .._top_k import best_positions
 from ..models._base import Blend
@@ -124,12 +125,22 @@ def _cross_fit_labels(
     of all labels on all rows are never held together.
     """
     trainer, n_labels = fitter.trainer, fitter.task.labels.shape[1]
+    if trainer.batched:  # Single precision, in the blocks and once more when joined.
+        n_features = fitter.task.X.shape[1]
+        check_memory(
+            8 * n_labels * n_features,
+            f"A linear model of {n_labels:,} labels on {n_features:,} features",
+            "Use fewer features, or estimator=MLPModel(), whose labels share a layer.",
+        )
     alpha = trainer.penalties[0]
     if len(trainer.penalties) > 1:
         alpha = tune_label_penalty(fitter).objective.alpha
     blocks, best = [], None
     unconverged: list[Any] = []
-    for block in row_blocks(n_labels, trainer.label_block or n_labels):
+    # A block's scores are ranked and merged, in a few copies.
+    most = int(working_bytes() / 32 / len(fitter.held_out_rows))
+    size = min(trainer.label_block, max(most, 32)) if trainer.label_block else n_labels
+    for block in row_blocks(n_labels, size):
         columns = np.arange(block.start, block.stop)
         objective = MarginObjective.plain(columns)._replace(alpha=alpha)
         (fit,) = fitter.fit([objective], [None])

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, _safe_indexing
 from torch import Tensor
 
-from .._inputs.folds import Fold
+from .._inputs.folds import Fold, hold_out_fewer
 from .._inputs.multilabel import check_label_matrix, check_same_labels
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight, count_rows
@@ -43,8 +43,12 @@ class LabelEstimator(ModelEstimator):
         sample_weight: Any,
         groups: Any,
         judge: Judge | None = None,
+        n_candidates: int | None = None,
     ) -> CrossFitter:
-        """Check the model and the rows, and cut the folds; ``labels`` is checked CSR."""
+        """Check the model and the rows, and cut the folds; ``labels`` is checked CSR.
+
+        ``n_candidates`` says how many scores of a row will be kept, if not all.
+        """
         model, seed = resolve_label_model(self.estimator), get_seed(self.random_state)
         device = None if self.device is None else resolve_device(self.device)
         weighted = sample_weight is not None
@@ -58,6 +62,7 @@ class LabelEstimator(ModelEstimator):
             folds = [Fold(np.flatnonzero(weight), np.flatnonzero(weight))]
         else:
             folds = _label_folds(self.cv, X, labels, weight, groups=groups, seed=seed)
+        folds = hold_out_fewer(folds, n_candidates or labels.shape[1], seed)
         return CrossFitter(model, judge.watching(task) if judge else task, folds, seed)
 
     def _check_rows(

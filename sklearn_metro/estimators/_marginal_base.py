@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs.folds import Rows
+from .._inputs.folds import Fold, Rows, hold_out_fewer
 from .._inputs.multilabel import check_marginals
+from .._inputs.seeds import get_seed
 from .._search._calibration import IDENTITY, RowScores
 from .._search._marginals import LabelModel, best_candidates, fit_label_model
 from .._tensors import resolve_device, row_blocks, to_numpy, to_tensor
@@ -74,12 +75,20 @@ class MarginalEstimator(LabelEstimator):
         if self._is_precomputed:
             X, weight = self._check_precomputed(X, labels, sample_weight)
             rows = np.flatnonzero(weight)
-            X = X if len(rows) == len(weight) else X[rows]
-            if not sparse.issparse(X):
-                blocks = self._given_blocks(X, n_candidates)
-                X = sparse.vstack([block for _, block in blocks], format="csr")
+            if sparse.issparse(X):
+                X = X if len(rows) == len(weight) else X[rows]
+            else:
+                width, seed = n_candidates or X.shape[1], get_seed(self.random_state)
+                ((_, rows),) = hold_out_fewer([Fold(rows, rows)], width, seed)
+                blocks = (
+                    _best_given(X[rows[block]], n_candidates)
+                    for block in row_blocks(len(rows), BLOCK_SCORES // X.shape[1])
+                )
+                X = sparse.vstack(list(blocks), format="csr")
             return HeldOut(sparse.csr_array(X), rows, weight[rows])
-        fitter = self._label_fitter(X, labels, sample_weight, groups)
+        fitter = self._label_fitter(
+            X, labels, sample_weight, groups, n_candidates=n_candidates
+        )
         model, scores = fit_label_model(fitter, n_candidates)
         self.estimators_, self.calibration_ = model.members, model.calibration
         marginals = _to_csr(model.probabilities(scores), scores.labels, self.n_labels_)
@@ -105,14 +114,16 @@ class MarginalEstimator(LabelEstimator):
         self, X: Any, n_candidates: int | None
     ) -> Iterator[tuple[slice, Any]]:
         for rows in row_blocks(X.shape[0], BLOCK_SCORES * X.shape[0] // max(X.size, 1)):
-            if sparse.issparse(X):
-                yield rows, sparse.csr_array(X[rows])
-                continue
-            dtype = torch.float32 if X.dtype == np.float32 else torch.float64
-            best = best_candidates(
-                RowScores.of(to_tensor(X[rows], dtype)), n_candidates
-            )
-            yield rows, _to_csr(best.scores, best.labels, self.n_labels_)
+            yield rows, _best_given(X[rows], n_candidates)
+
+
+def _best_given(X: Any, n_candidates: int | None) -> Any:
+    """Return given marginals as CSR; of dense ones, each row's best candidates."""
+    if sparse.issparse(X):
+        return sparse.csr_array(X)
+    dtype = torch.float32 if X.dtype == np.float32 else torch.float64
+    best = best_candidates(RowScores.of(to_tensor(X, dtype)), n_candidates)
+    return _to_csr(best.scores, best.labels, X.shape[1])
 
 
 def _to_csr(values: torch.Tensor, labels: torch.Tensor, n_labels: int) -> Any:

@@ -40,16 +40,24 @@ def surrogate_weights(costs: Sequence[float], form: str) -> Cells:
 
 
 def weighted_margin_loss(
-    scores: Tensor, positive: Tensor, loss: MarginLoss, weights: Cells | Tensor
+    scores: Tensor,
+    positive: Tensor,
+    loss: MarginLoss,
+    weights: Cells | Tensor,
+    *,
+    errors_only: bool | None = None,
 ) -> Tensor:
-    """Return each score's loss, given weights for all or for each label (last axis)."""
+    """Return each score's loss, given weights for all or for each label (last axis).
+
+    ``errors_only`` says that TP and TN have no weight, which saves asking the device.
+    """
     # Half precision overflows in the exponential and the quadratic loss.
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     cells = torch.as_tensor(weights, dtype=scores.dtype)
     tp, fp, fn, tn = cells.to(scores.device).unbind(-1)
     margins = torch.where(positive, scores, -scores)
     values = torch.where(positive, fn, fp) * loss(margins)
-    if cells[..., ::3].any():
+    if cells[..., ::3].any() if errors_only is None else not errors_only:
         values = values + torch.where(positive, tp, tn) * loss(-margins)
     return values
 

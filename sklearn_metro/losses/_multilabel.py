@@ -202,7 +202,9 @@ class MultilabelMetricLoss(torch.nn.Module):
                 f"has {scores.shape[1]}. Use a new one."
             )
         self.counts = self.counts.to(scores.device, scores.dtype)
-        values = weighted_margin_loss(scores, positive, self.loss, self._weights())
+        values = weighted_margin_loss(
+            scores, positive, self.loss, self._weights(), errors_only=True
+        )
         if self.training:
             self.counts = self.momentum * self.counts + _count(
                 positive, scores > 0, weight
@@ -213,8 +215,9 @@ class MultilabelMetricLoss(torch.nn.Module):
         """Return the labels' weights for TP, FP, FN and TN, each with a mean of 1."""
         pooled = self.counts.sum(1, keepdim=True)
         n_positive, n_negative = pooled[::2].sum(), pooled[1::2].sum()
-        if not (n_positive > 0 and n_negative > 0):
-            return pooled.new_tensor(ZERO_ONE)
+        # Until both classes have been seen, any counts stand in, and errors cost alike.
+        has_both = (n_positive > 0) & (n_negative > 0)
+        pooled, n_positive = pooled.where(has_both, 1), n_positive.where(has_both, 1)
         counts = pooled
         if self.average == "macro":
             counts = self.counts + pooled * (SHRINKAGE / n_positive)
@@ -223,6 +226,7 @@ class MultilabelMetricLoss(torch.nn.Module):
         miss, alarm = fn - tp, fp - tn
         least = _LEAST_SHARE * (miss + alarm)
         miss, alarm = torch.maximum(miss, least), torch.maximum(alarm, least)
+        miss, alarm = miss.where(has_both, 1), alarm.where(has_both, 1)
         # The macro average's gradient would also divide by each label's denominator. That
         # multiplies the rarest labels' weight by hundreds, and trained worse.
         mean: Tensor = (prior * miss + (1 - prior) * alarm)[:, None]

@@ -45,6 +45,9 @@ class MLPModel(AdamModel):
     n_iter_no_change : int, default=10
         Training stops after this many epochs in which neither the held-out metric nor
         the held-out loss has improved.
+    mixed_precision : bool, default=False
+        Whether the training steps compute in bfloat16, for a device that is faster at
+        it. The weights, the loss and all scoring keep their full precision.
 
     Attributes
     ----------
@@ -89,6 +92,7 @@ class MLPModel(AdamModel):
         batch_size: int | str = "auto",
         max_epochs: int = 200,
         n_iter_no_change: int = 10,
+        mixed_precision: bool = False,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.alpha = alpha
@@ -97,6 +101,7 @@ class MLPModel(AdamModel):
         self.batch_size = batch_size
         self.max_epochs = max_epochs
         self.n_iter_no_change = n_iter_no_change
+        self.mixed_precision = mixed_precision
 
     def _module(self, X: Any, n_outputs: int) -> nn.Module:
         hidden = np.atleast_1d(self.hidden_layer_sizes).tolist()

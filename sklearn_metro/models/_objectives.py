@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -144,17 +143,31 @@ class MarginObjective(NamedTuple):
         weights = to_tensor(self.class_weights(self.priors(task, rows)))
         targets = task.label_columns(self.columns)
         targets = targets.tocsr() if sparse.issparse(targets) else targets
-        loss = partial(_summed_margin_loss, self.loss, weights)
+        loss = _SummedMarginLoss(self.loss, weights)
         return RowObjective(loss, targets, self.n_outputs, self.alpha)
 
 
 Objective = MarginObjective | RowObjective
 
 
-def _summed_margin_loss(
-    loss: MarginLoss, weights: Tensor, scores: Tensor, targets: Tensor
-) -> Tensor:
-    return weighted_margin_loss(scores, targets > 0, loss, weights).sum(1)
+class _SummedMarginLoss:
+    """The sum of a row's margin losses; its weights move to a device once."""
+
+    def __init__(self, loss: MarginLoss, weights: Tensor) -> None:
+        self._loss, self._weights = loss, weights
+        self._errors_only = not weights[:, ::3].any()
+
+    def __call__(self, scores: Tensor, targets: Tensor) -> Tensor:
+        if self._weights.device != scores.device:
+            dtype = torch.promote_types(scores.dtype, torch.float32)
+            self._weights = self._weights.to(scores.device, dtype)
+        return weighted_margin_loss(
+            scores,
+            targets > 0,
+            self._loss,
+            self._weights,
+            errors_only=self._errors_only,
+        ).sum(1)
 
 
 def constant_scores(priors: NDArray[np.float64], total: float) -> NDArray[np.float64]:

@@ -6,13 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from sklearn.base import clone
 from torch import nn
 
 from .._tensors import CPU, to_numpy
 from ._network._forward import Reader, Trained, module_scores, reader_for
-from ._network._trainer import AdamModel, NetworkModel
+from ._network._team import Team
+from ._network._trainer import AdamModel, NetworkModel, NetworkTrainer
+from ._objectives import Task
 
 
 class TorchModel(AdamModel):
@@ -42,6 +45,9 @@ class TorchModel(AdamModel):
     n_iter_no_change : int, default=10
         Training stops after this many epochs in which neither the held-out metric nor
         the held-out loss has improved.
+    mixed_precision : bool, default=False
+        Whether the training steps compute in bfloat16, for a device that is faster at
+        it. The weights, the loss and all scoring keep their full precision.
 
     Attributes
     ----------
@@ -89,6 +95,7 @@ class TorchModel(AdamModel):
         batch_size: int | str = "auto",
         max_epochs: int = 200,
         n_iter_no_change: int = 10,
+        mixed_precision: bool = False,
     ) -> None:
         self.factory = factory
         self.alpha = alpha
@@ -96,6 +103,7 @@ class TorchModel(AdamModel):
         self.batch_size = batch_size
         self.max_epochs = max_epochs
         self.n_iter_no_change = n_iter_no_change
+        self.mixed_precision = mixed_precision
 
     def _module(self, X: Any, n_outputs: int) -> nn.Module:
         is_module = isinstance(self.factory, nn.Module)
@@ -145,6 +153,14 @@ class SkorchModel(NetworkModel):
         from ._network._skorch import check_user_net
 
         check_user_net(self.net)
+
+    def _trainer(self, task: Task) -> NetworkTrainer:
+        if Team(self.net).size > 1 and effective_n_jobs(task.n_jobs) > 1:
+            raise ValueError(
+                "The processes of an accelerator train one net at a time, together. "
+                "Leave n_jobs at None."
+            )
+        return super()._trainer(task)
 
     def _net(self, X: Any, n_outputs: int) -> Any:
         return self.net

@@ -1,1 +1,1 @@
-"""Training and running torch modules; only ``_skorch`` imports skorch."""
+"""Training and running torch modules; only ``_skorch`` and ``_net`` import skorch."""

@@ -12,10 +12,12 @@ from torch import Tensor, nn
 from torch.utils.data import Subset
 
 from ..._inputs.folds import Rows
-from ..._tensors import CPU, row_blocks, to_tensor
+from ..._tensors import row_blocks, to_tensor
 from .._base import Job
 from .._objectives import Task, dense
 from ._forward import Reader, output_scores
+from ._resident import Resident
+from ._team import Team
 
 
 class Feed:
@@ -26,21 +28,49 @@ class Feed:
     """
 
     reader: Reader
+    device: torch.device
     activation: str | None
     rows: Rows
     criterion_used = False
 
-    def __init__(self, task: Task, job: Job) -> None:
+    def __init__(self, task: Task, job: Job, team: Team) -> None:
         objective = job.objective.by_row(task, job.fold.train)
         self.objective = objective._replace(loss=deepcopy(objective.loss))
-        self.weight = task.weight / task.weight[job.fold.train].mean()
-        self.device, self.n_outputs = CPU, objective.n_outputs
+        self._weight = task.weight / task.weight[job.fold.train].mean()
+        self.team, self.n_outputs, self._X = team, objective.n_outputs, task.X
         self._outputs, self._random = task.outputs, np.random.default_rng(job.seed)
         self.shown_labels = objective.targets[:, : self.n_outputs]
         if task.outputs == "binary":
             self.shown_labels = task.labels.astype(np.int64)
         elif task.outputs == "classes":
             self.shown_labels = self.shown_labels.argmax(axis=1)
+
+    def place(self, module: nn.Module, reader: Reader, device: torch.device) -> None:
+        """Get ready to serve this module on its device."""
+        self.module, self.reader, self.device = module, reader, device
+        if isinstance(self.objective.loss, nn.Module):
+            self.objective.loss.to(device)
+        dtype, n_rows = next(module.parameters()).dtype, len(self._weight)
+
+        def resident(matrix: Any, dtype: torch.dtype | None) -> Resident:
+            return Resident(
+                lambda r: to_tensor(dense(matrix[r]), dtype, device), n_rows
+            )
+
+        self._features = Resident(partial(reader, self._X, device=device), n_rows)
+        self._targets = resident(self.objective.targets, dtype)
+        self._weights = resident(self._weight, dtype)
+        # Apple GPUs have no float64.
+        is_float = self.shown_labels.dtype.kind == "f"
+        self._labels = resident(self.shown_labels, dtype if is_float else None)
+
+    def mean_loss(self, scores: Tensor) -> Tensor:
+        """Return the weighted mean loss of the last batch."""
+        batch, loss = (self.rows, self._index), self.objective.loss
+        if isinstance(loss, nn.Module):
+            loss.train(self.module.training)
+        losses = loss(scores, self._targets(*batch).to(scores.dtype))
+        return self.team.mean((losses * self._weights(*batch)).mean())
 
     def scores(self, outputs: Any) -> Tensor:
         """Return the raw scores in what the module returned."""
@@ -66,19 +96,20 @@ class Feed:
             for block in row_blocks(len(rows), size):
                 yield self.reader(dataset.X, rows[block], self.device), None
             return
-        source: Any = dataset.dataset
         rows = np.asarray(dataset.indices)
-        rows = self._random.permutation(rows) if training else rows
+        if training:
+            rows = self.team.shard(self._random.permutation(rows))
+        index = to_tensor(rows, device=self.device)
         for block in row_blocks(len(rows), size):
-            self.rows = rows[block]
-            y = to_tensor(dense(source.y[self.rows]))
-            yield self.reader(source.X, self.rows, self.device), y
+            batch = self.rows, self._index = rows[block], index[block]
+            yield self._features(*batch), self._labels(*batch)
 
 
 class _Batches:
     def __init__(self, feed: Feed, dataset: Any, size: int, training: bool) -> None:
         self._cut = partial(feed.cut, dataset, size, training)
-        self._length = math.ceil(len(dataset) / size)
+        n_shards = feed.team.size if training else 1
+        self._length = math.ceil(len(dataset) // n_shards / size)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return self._cut()
@@ -87,16 +118,23 @@ class _Batches:
         return self._length
 
 
-class Criterion(nn.Module):
-    """The job's objective on the feed's current batch."""
+class Criterion:
+    """The job's objective on the feed's current batch.
+
+    It is no torch module, since Accelerate cannot wrap one without parameters.
+    """
 
     def __init__(self, feed: Feed) -> None:
-        super().__init__()
         self._feed = feed
-        # As an attribute, a loss that is a module follows the device and the mode.
-        self._loss = feed.objective.loss
 
-    def forward(self, outputs: Any, y: Tensor) -> Tensor:
+    def state_dict(self) -> dict[str, Tensor]:
+        """Give a ``Checkpoint`` callback nothing to save."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        """Take back what :meth:`state_dict` gave."""
+
+    def __call__(self, outputs: Any, y: Tensor) -> Tensor:
         """Return the weighted mean loss."""
         feed = self._feed
         feed.criterion_used = True
@@ -105,6 +143,4 @@ class Criterion(nn.Module):
             raise ValueError(
                 f"The module gave {len(scores)} scores for a batch of {len(y)} rows."
             )
-        losses = feed.objective.row_losses(scores, feed.rows)
-        weight = to_tensor(feed.weight[feed.rows], losses.dtype, losses.device)
-        return (losses * weight).mean()
+        return feed.mean_loss(scores)

@@ -16,7 +16,16 @@ from ...losses._cost_sensitive import single_score
 from .._objectives import dense
 from .._scaling import scale_sparse
 
-_RESHAPES = ("View", "UnsafeView", "Squeeze", "Unsqueeze", "Reshape", "Select", "Slice")
+_RESHAPES = (
+    "ToCopy",
+    "View",
+    "UnsafeView",
+    "Squeeze",
+    "Unsqueeze",
+    "Reshape",
+    "Select",
+    "Slice",
+)
 
 
 class Trained(NamedTuple):

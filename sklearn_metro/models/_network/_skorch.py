@@ -14,15 +14,16 @@ from skorch.callbacks import Callback
 from skorch.dataset import Dataset
 from skorch.helper import predefined_split
 from skorch.utils import noop
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader, Subset
 
 from ..._inputs.folds import Rows
-from ..._tensors import CPU
+from ..._inputs.seeds import seeded_torch
 from .._base import Job
 from .._objectives import Task
 from ._feed import Criterion, Feed
 from ._forward import Reader, Trained, final_activation, reader_for
+from ._team import Team
 
 # These change only how fast or in what order a DataLoader works.
 _HARMLESS = {
@@ -34,30 +35,6 @@ _HARMLESS = {
     "prefetch_factor",
     "pin_memory",
 }
-
-
-def new_net(
-    module: nn.Module,
-    *,
-    alpha: float,
-    learning_rate: float,
-    batch_size: int,
-    epochs: int,
-) -> NeuralNet:
-    """Return a quiet net that trains with Adam, and penalises all but the biases."""
-    return NeuralNet(
-        module,
-        criterion=nn.Identity,
-        optimizer=torch.optim.Adam,
-        optimizer__fused=True,
-        optimizer__weight_decay=alpha,
-        optimizer__param_groups=[("*bias", {"weight_decay": 0.0})],
-        lr=learning_rate,
-        batch_size=batch_size,
-        max_epochs=epochs,
-        callbacks__print_log=None,
-        verbose=0,
-    )
 
 
 def check_user_net(net: NeuralNet) -> None:
@@ -104,7 +81,7 @@ class _KeepBest(Callback):
                 f"{type(net).__name__} computes its loss without its criterion, so the "
                 "metric's costs cannot reach it. Have get_loss call super().get_loss."
             )
-        scores, self._scores = torch.cat(self._scores), []
+        scores, self._scores = self.feed.team.mean(torch.cat(self._scores)), []
         if not scores.isfinite().all():
             raise ValueError(
                 f"The network diverged in epoch {len(net.history)}: its scores are not "
@@ -122,8 +99,8 @@ class _KeepBest(Callback):
         if progress:
             self.lowest_loss = min(loss, self.lowest_loss)
         if (value, -loss) > self.best:
-            self.best, self.weights = (value, -loss), deepcopy(net.module_.state_dict())
-            self.held_out = scores
+            self.best, self.held_out = (value, -loss), scores
+            self.weights = deepcopy(self.feed.module.state_dict())
         if self.waited >= self.patience:
             self.finished = True
             raise _EarlyStop
@@ -137,10 +114,13 @@ def train(
     template: NeuralNet, task: Task, job: Job, reader: Reader | None, patience: float
 ) -> Trained:
     """Train a clone of the net."""
-    feed = Feed(task, job)
+    net = clone(template)
+    team = Team(net)
+    team.check_same(job)
+    feed = Feed(task, job, team)
     y = feed.shown_labels
     data = Dataset(task.X, y)
-    net = _configure(clone(template), feed, task)
+    _configure(net, feed, task)
     net.train_split = predefined_split(_subset(data, job.fold.test))
     net.initialize()
     # First among the callbacks that follow the losses, so that the user's can read it.
@@ -158,9 +138,8 @@ def train(
 
     # A callback may build the module anew here, to fit the shape of X.
     net.notify("on_train_begin", X=task.X, y=y)
-    module = net.module_
-    feed.device = torch.device(net.device or CPU)
-    feed.reader = reader or reader_for(module, task.X)
+    module = team.bare(net.module_)
+    feed.place(module, reader or reader_for(module, task.X), team.device(net))
     probe = feed.reader(task.X, job.fold.train[:2], feed.device)
     feed.activation = final_activation(module, probe)
     if feed.activation == "softmax" and task.outputs == "labels" and feed.n_outputs > 1:
@@ -171,7 +150,8 @@ def train(
     if job.start is not None:
         module.load_state_dict(job.start.module.state_dict())
 
-    _run(net, _subset(data, job.fold.train))
+    with seeded_torch(job.seed, feed.device):
+        _run(net, _subset(data, job.fold.train))
     net.notify("on_train_end", X=task.X, y=y)
     if not keep_best.weights:
         raise ValueError("The skorch net stopped before the end of its first epoch.")
@@ -194,7 +174,7 @@ def _monitor(monitor: Callable[..., float], rows: Rows, scores: Tensor) -> float
     return monitor(scores, rows)
 
 
-def _configure(net: NeuralNet, feed: Feed, task: Task) -> NeuralNet:
+def _configure(net: NeuralNet, feed: Feed, task: Task) -> None:
     """Give an uninitialised net our criterion and batches; the rest stays its own."""
     for key in [key for key in vars(net) if key.startswith("criterion__")]:
         delattr(net, key)
@@ -207,7 +187,6 @@ def _configure(net: NeuralNet, feed: Feed, task: Task) -> NeuralNet:
         net.classes = np.arange(max(feed.n_outputs, 2))
     if task.device is not None:
         net.device = task.device
-    return net
 
 
 def _run(net: NeuralNet, dataset: Subset[Any]) -> None:

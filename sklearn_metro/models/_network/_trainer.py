@@ -1,6 +1,5 @@
 """The trainer of every torch module, and what the network models share."""
 
-import threading
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -14,13 +13,11 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from torch import nn
 
+from ..._inputs.seeds import seeded_torch
 from ..._parallel import run_all
 from .._base import Blend, Job, Model, ScoringModel, Trainer
 from .._objectives import Task
 from ._forward import Reader, Trained
-
-# Modules draw from torch's one global generator, so threads must take turns with it.
-_GENERATOR_LOCK = threading.RLock()
 
 
 class NetworkModel(Model):
@@ -63,6 +60,7 @@ class AdamModel(NetworkModel, ScoringModel):
         ],
         "max_epochs": [Interval(Integral, 1, None, closed="left")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+        "mixed_precision": ["boolean"],
     }
 
     alpha: float
@@ -70,13 +68,14 @@ class AdamModel(NetworkModel, ScoringModel):
     batch_size: int | str
     max_epochs: int
     n_iter_no_change: int
+    mixed_precision: bool
 
     @abstractmethod
     def _module(self, X: Any, n_outputs: int) -> nn.Module:
         """Return a new, untrained module for this data."""
 
     def _net(self, X: Any, n_outputs: int) -> Any:
-        from ._skorch import new_net
+        from ._net import new_net
 
         automatic = min(max(X.shape[0] // 16, 16), 512)
         return new_net(
@@ -85,6 +84,7 @@ class AdamModel(NetworkModel, ScoringModel):
             learning_rate=self.learning_rate,
             batch_size=automatic if self.batch_size == "auto" else int(self.batch_size),
             epochs=self.max_epochs,
+            mixed_precision=self.mixed_precision,
         )
 
     def _patience(self) -> float:
@@ -123,8 +123,7 @@ class NetworkTrainer(Trainer[Trained]):
 def _train(model: NetworkModel, task: Task, reader: Reader | None, job: Job) -> Trained:
     from ._skorch import train
 
-    with _GENERATOR_LOCK, torch.random.fork_rng(), torch.enable_grad():
-        torch.manual_seed(job.seed)
+    with seeded_torch(job.seed), torch.enable_grad():
         return train(
             model._net(task.X, job.objective.n_outputs),
             task,

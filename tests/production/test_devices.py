@@ -1,0 +1,174 @@
+"""Work on an accelerator: placement on a stand-in, and results on a real GPU."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import config_context
+from skorch import NeuralNetClassifier
+from torch import nn
+
+from sklearn_metro import ExampleFClassifier, METROClassifier, MMOClassifier
+from sklearn_metro.decoding import general_f_maximizer, weighted_top_k
+from sklearn_metro.models import LinearModel, MLPModel, TorchModel
+from tests.data import imbalanced, rings
+from tests.production.cases import (
+    NETWORK,
+    brief,
+    every_case,
+    every_estimator,
+    finest,
+    fit,
+    result,
+)
+from tests.production.fake_device import DEVICE, fake_device
+
+
+@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda":
+        yield torch.device("cuda")
+    else:
+        with fake_device():
+            yield DEVICE
+
+
+def agree(device, Estimator, params, convert=None):
+    estimator, X = fit(Estimator, params, convert, device=device)
+    expected = result(Estimator, params, convert)
+    assert_allclose(finest(estimator, X), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda t: t + torch.ones(3),
+        lambda t: torch.where(torch.ones(3) > 0, t, t),
+        lambda t: torch.cat([t, torch.ones(3)]),
+        lambda t: torch.ones(3)[t.long()],
+        lambda t: t.gather(0, torch.zeros(1, dtype=torch.long)),
+        lambda t: t.numpy(),
+    ],
+)
+def test_the_stand_in_catches_a_tensor_in_the_wrong_place(fault):
+    fault(torch.ones(3))
+    with fake_device(), pytest.raises((RuntimeError, TypeError), match="device"):
+        fault(torch.ones(3, device=DEVICE))
+
+
+@every_case
+def test_a_device_gives_the_result_of_the_cpu(Estimator, params, device):
+    agree(device, Estimator, {"estimator": LinearModel(alpha=0.01), "cv": 2} | params)
+
+
+@brief
+@pytest.mark.parametrize("params", [{}, NETWORK], ids=["linear", "network"])
+def test_sparse_rows_reach_a_device(params, device):
+    agree(device, MMOClassifier, params, sparse.csr_array)
+
+
+@pytest.mark.parametrize("method", ["surrogate", "multinomial", "powerset"])
+def test_each_set_decoder_runs_on_a_device(method, device):
+    estimator, X = fit(ExampleFClassifier, {"method": method, "cv": 2}, device=device)
+    decided = estimator.predict(X)
+    assert_array_equal(decided, estimator.set_params(device=None).predict(X))
+
+
+def test_the_public_decoders_run_on_a_device(device):
+    p = np.random.default_rng(0).dirichlet(np.ones(4), (30, 5))[..., :3]
+    sets = general_f_maximizer(torch.from_numpy(p).to(device))
+    assert sets.device.type == device.type
+    assert_array_equal(sets.cpu(), general_f_maximizer(p))
+    marginals = sparse.csr_array(p[..., 0] * (p[..., 0] > 0.2))
+    assert_array_equal(
+        weighted_top_k(marginals, 2, ranked=True, device=device),
+        weighted_top_k(marginals, 2, ranked=True),
+    )
+
+
+def two_layers(n_features=5, n_outputs=1):
+    return nn.Sequential(nn.Linear(n_features, 4), nn.Tanh(), nn.Linear(4, n_outputs))
+
+
+@brief
+@pytest.mark.parametrize(
+    "model",
+    [
+        TorchModel(two_layers, max_epochs=2),
+        NeuralNetClassifier(two_layers, module__n_outputs=2, max_epochs=2, verbose=0),
+    ],
+)
+def test_a_users_module_runs_on_a_device_and_is_kept_on_the_cpu(model, device):
+    params = {"estimator": model, "cv": 0.3, "search": "threshold"}
+    agree(device, METROClassifier, params)
+    estimator, _ = fit(METROClassifier, params, device=device)
+    assert all(p.is_cpu for p in estimator.estimator_.module_.parameters())
+
+
+def traffic_of(estimator, X, y):
+    with fake_device() as traffic:
+        estimator.set_params(device=DEVICE).fit(X, y)
+    return traffic
+
+
+def test_the_solver_sends_X_once_unless_it_does_not_fit():
+    X, y = imbalanced(2000, 100)
+    estimator = METROClassifier(cv=0.3, search="threshold")
+    assert X.nbytes < traffic_of(estimator, X, y)["bytes sent"] < 1.5 * X.nbytes
+    held = estimator.coef_
+    with config_context(working_memory=1):
+        assert traffic_of(estimator, X, y)["bytes sent"] > 5 * X.nbytes
+    assert_allclose(estimator.coef_, held)
+
+
+@brief
+@every_estimator
+def test_a_network_neither_sends_nor_waits_for_each_batch(Estimator):
+    counts = []
+    for batch_size in (200, 10):
+        model = MLPModel(4, max_epochs=1, batch_size=batch_size)
+        models = dict.fromkeys(Estimator._model_parameters, model)
+        with fake_device() as traffic:
+            fit(Estimator, models, cv=0.3, device=DEVICE)
+        counts.append(traffic)
+    assert counts[1]["waits"] == counts[0]["waits"]
+    assert counts[1]["sends"] == counts[0]["sends"]
+
+
+def recording(n_features, n_outputs):
+    module = two_layers(n_features, n_outputs)
+    module[0].register_forward_hook(
+        lambda layer, _, output: SEEN.add((layer.training, output.dtype))
+    )
+    return module
+
+
+SEEN = set()
+
+
+@brief
+@pytest.mark.parametrize("device", [None, pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_mixed_precision_trains_in_bfloat16_and_scores_in_full(device):
+    X, y = rings()
+    SEEN.clear()
+    model = TorchModel(
+        recording, learning_rate=0.05, max_epochs=30, mixed_precision=True
+    )
+    estimator = METROClassifier(model, cv=0.3, search="threshold", device=device)
+    assert estimator.fit(X, y).score(X, y) > 0.95
+    assert {(True, torch.bfloat16), (False, torch.float32)} == SEEN
+
+
+@brief
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_mixed_precision_gives_nearly_the_same_network(convert):
+    full, mixed = (
+        result(
+            MMOClassifier,
+            {"estimator": MLPModel(4, max_epochs=2, mixed_precision=on), "cv": 0.3},
+            convert,
+        )
+        for on in (False, True)
+    )
+    assert 0 < np.abs(full - mixed).mean() < 0.05 * np.abs(full).mean()
