@@ -14,6 +14,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+_DEVICE = "SKLEARN_METRO_BENCHMARK_DEVICE"
+
+
+def device() -> str | None:
+    """Return the ``--device`` of this run."""
+    return os.environ.get(_DEVICE)
+
 
 def main(
     description: str | None, sections: Mapping[str, Callable[[Path], None]]
@@ -22,9 +29,13 @@ def main(
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the data folder")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    parser.add_argument("--device", help="where our estimators train, such as cuda")
     arguments = parser.parse_args()
+    if arguments.device:  # Through the environment it reaches new processes too.
+        os.environ[_DEVICE] = arguments.device
     print(
         f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+        f", device {device() or 'cpu'}"
     )
     for name in arguments.only:
         sections[name](arguments.data)
@@ -65,9 +76,12 @@ def seconds(call: Callable[..., object], *args: Any, repeats: int = 1) -> float:
     return min(times)
 
 
-def memory(field: str) -> int:
-    """Return the bytes resident now ("VmRSS") or at the peak ("VmHWM"); Linux only."""
-    lines = Path("/proc/self/status").read_text().splitlines()
+def memory(field: str, process: int | str = "self") -> int:
+    """Return bytes resident: now ("VmRSS"), at the peak ("VmHWM") or private ("RssAnon").
+
+    Linux only.
+    """
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
 
 

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
 from .._inputs.folds import Rows
 from .._inputs.weights import as_row_counts
-from .._tensors import to_tensor
+from .._tensors import row_blocks, to_tensor
 from ..decoding._threshold import best_cut, cut_at_zero
 from ..losses._multilabel import SHRINKAGE
 from ..metrics._counts import confusion_counts
@@ -109,10 +110,11 @@ class Judge:
 
     def spread(self, scores: Tensor, thresholds: NDArray[np.float64]) -> float:
         """Return the mean distance from the threshold, with the classes weighed alike."""
-        positive, weight = to_tensor(dense(self.labels)), to_tensor(self.weight)
-        distance = (scores - to_tensor(thresholds, scores.dtype)).abs_()
-        means = [
-            (distance * side).sum(1).double() @ weight / (side.sum(1).double() @ weight)
-            for side in (positive, ~positive)
-        ]
-        return float(sum(mean.nan_to_num() for mean in means)) / 2
+        sums = torch.zeros(2, 2, dtype=torch.float64)
+        for rows in row_blocks(len(scores), 2**20 // scores.shape[1]):
+            positive = to_tensor(dense(self.labels[rows]))
+            sides = torch.stack([positive, ~positive])
+            distance = (scores[rows] - to_tensor(thresholds, scores.dtype)).abs_()
+            by_row = torch.stack([(distance * sides).sum(2), sides.sum(2)])
+            sums += by_row.double() @ to_tensor(self.weight[rows])
+        return float((sums[0] / sums[1]).nan_to_num().mean())

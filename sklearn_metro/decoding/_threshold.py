@@ -5,11 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._tensors import row_blocks
 from ..metrics._counts import Counts, confusion_counts
 from ..metrics._linear_fractional import RatioMetric
 
 # An option that falls this many standard errors short of the best has 1/e its weight.
 _TEMPERATURE = 0.4
+# Sorting and counting take about 100 bytes a score.
+_MOST_SORTED = 2**21
 
 
 class Cut(NamedTuple):
@@ -57,7 +60,7 @@ def best_cut(
     many rows, or with classes that separate, this is the exact best threshold.
     ``positive`` may hold probabilities in place of booleans.
     """
-    thresholds, counts = _all_cuts(scores, positive, weight)
+    thresholds, counts = all_cuts(scores, positive, weight)
     values = metric._value(counts, zero_division)
     best = values.argmax()
     error = float(metric._standard_error(Counts(*(c[best] for c in counts))))
@@ -73,10 +76,34 @@ def best_cut(
     return Cut(float(thresholds[median]), float(value), error)
 
 
-def _all_cuts(
+def all_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> tuple[Tensor, Counts]:
+    """Return the cuts, from flagging no row to flagging all, and their counts.
+
+    Among millions of scores, only the cuts between a sample of them are tried, half of
+    it positives. The counts are still those of all rows.
+    """
+    if len(scores) <= _MOST_SORTED:
+        return _sorted_cuts(scores, positive, weight)
+    parts = scores, scores[positive.bool()]
+    sample = torch.cat(
+        [part[:: 1 + 16 * len(part) // _MOST_SORTED] for part in parts]
+        + [torch.stack(scores.aminmax())]
+    )
+    ones = weight.new_ones(len(sample))
+    thresholds, _ = _sorted_cuts(sample, ones, ones)
+    rising, sums = thresholds.flip(0), weight.new_zeros(2, len(thresholds))
+    for rows in row_blocks(len(scores), _MOST_SORTED // 8):
+        # The first cut that flags each row.
+        first = len(rising) - torch.bucketize(scores[rows].to(rising), rising)
+        hits = weight[rows] * positive[rows]
+        sums.index_add_(1, first, torch.stack([hits, weight[rows] - hits]))
+    tp, fp = sums.cumsum_(1)
+    return thresholds, Counts(tp, fp, tp[-1] - tp, fp[-1] - fp)
+
+
+def _sorted_cuts(
     scores: Tensor, positive: Tensor, weight: Tensor
 ) -> tuple[Tensor, Counts]:
-    """Return every distinct cut, from flagging no row to flagging all, and its counts."""
     scores, order = scores.sort(descending=True)
     weight = weight[order]
     hits = weight * positive[order]

@@ -3,6 +3,7 @@ import pytest
 import torch
 from sklearn.metrics import f1_score
 
+from sklearn_metro.decoding import _threshold
 from sklearn_metro.decoding._threshold import best_cut
 from sklearn_metro.metrics import FBeta
 
@@ -50,3 +51,21 @@ def test_the_standard_error_matches_the_spread_over_samples():
     labels = (rng.random(scores.shape) < 0.02 + 0.4 * scores).astype(int)
     cuts = [cut(s, y, np.ones(1000)) for s, y in zip(scores, labels, strict=True)]
     assert np.std([c.value for c in cuts]) == pytest.approx(cuts[0].error, rel=0.15)
+
+
+@pytest.mark.parametrize("decimals", [1, 8])
+def test_sampled_cuts_have_exact_counts_and_nearly_the_best(decimals, monkeypatch):
+    rng = np.random.default_rng(0)
+    positive = rng.random(20_000) < 0.05
+    scores = (rng.normal(size=20_000) + 2 * positive).round(decimals)
+    data = [torch.from_numpy(a) for a in (scores, positive, rng.random(20_000))]
+    exact = _threshold.best_cut(*data, FBeta())
+    monkeypatch.setattr(_threshold, "_MOST_SORTED", 4096)
+    thresholds, counts = _threshold.all_cuts(*data)
+    flagged = (data[0] > thresholds[:, None]).double()
+    assert len(thresholds) < 600
+    assert flagged[[0, -1]].mean(1).tolist() == [0, 1]
+    torch.testing.assert_close(counts.tp, flagged @ (data[2] * data[1]))
+    torch.testing.assert_close(counts.fp, flagged @ (data[2] * ~data[1]))
+    sampled = _threshold.best_cut(*data, FBeta())
+    assert sampled.value == pytest.approx(exact.value, abs=1e-3)

@@ -18,7 +18,8 @@ class Team:
     """
 
     def __init__(self, net: Any) -> None:
-        self._accelerator = accelerator = getattr(net, "accelerator", None)
+        accelerator: Any = getattr(net, "accelerator", None)
+        self._accelerator = accelerator
         self.size = 1 if accelerator is None else int(accelerator.num_processes)
         self._rank = 0 if accelerator is None else int(accelerator.process_index)
 
