@@ -1,15 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SETUP := setup.cfg constraints.txt
+CONSTRAINTS ?= constraints.txt
+SETUP := setup.cfg $(CONSTRAINTS)
 
-.PHONY: demo test lint docs benchmarks
+.PHONY: demo test test-oldest test-newest lint docs benchmarks
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.extra-test
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+
+# These two download torch with its CUDA libraries, so CI leaves them out.
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+
+test-newest:
+	rm -rf .venv-newest
+	$(MAKE) test VENV=.venv-newest CONSTRAINTS=/dev/null
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
@@ -29,9 +38,9 @@ benchmarks: $(VENV)/.extra-benchmarks
 
 $(VENV)/.base: $(SETUP)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+	$(BIN)/pip install --quiet -c $(CONSTRAINTS) -e .
 	touch $@
 
 $(VENV)/.extra-%: $(VENV)/.base
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[$*]"
+	$(BIN)/pip install --quiet -c $(CONSTRAINTS) -e ".[$*]"
 	touch $@

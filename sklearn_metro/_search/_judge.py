@@ -111,7 +111,7 @@ class Judge:
     def spread(self, scores: Tensor, thresholds: NDArray[np.float64]) -> float:
         """Return the mean distance from the threshold, with the classes weighed alike."""
         sums = torch.zeros(2, 2, dtype=torch.float64)
-        for rows in row_blocks(len(scores), 2**20 // scores.shape[1]):
+        for rows in row_blocks(len(scores), 2**18 // scores.shape[1]):
             positive = to_tensor(dense(self.labels[rows]))
             sides = torch.stack([positive, ~positive])
             distance = (scores[rows] - to_tensor(thresholds, scores.dtype)).abs_()

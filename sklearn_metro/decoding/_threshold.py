@@ -86,7 +86,7 @@ def all_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> tuple[Tensor, 
         return _sorted_cuts(scores, positive, weight)
     parts = scores, scores[positive.bool()]
     sample = torch.cat(
-        [part[:: 1 + 16 * len(part) // _MOST_SORTED] for part in parts]
+        [part[:: 1 + 64 * len(part) // _MOST_SORTED] for part in parts]
         + [torch.stack(scores.aminmax())]
     )
     ones = weight.new_ones(len(sample))

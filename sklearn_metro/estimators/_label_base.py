@@ -85,8 +85,9 @@ class LabelEstimator(ModelEstimator):
     ) -> Iterator[tuple[slice, Tensor]]:
         """Check X, and yield blocks of its rows with a fitted blend's scores."""
         X, device = check_fitted_features(blend, self, X), self._prediction_device()
-        for rows in row_blocks(count_rows(X), BLOCK_SCORES // len(blend.offset)):
-            block = _safe_indexing(X, rows)
+        slices = row_blocks(count_rows(X), BLOCK_SCORES // len(blend.offset))
+        for rows in slices:
+            block = _safe_indexing(X, rows) if len(slices) > 1 else X
             yield rows, to_tensor(blend_scores(blend, block, outputs, device))
 
 
@@ -108,8 +109,8 @@ class LabelSetEstimator(ClassifierMixin, LabelEstimator):
         """Return blocks of boolean predictions as one matrix, in the form of Y."""
         arrays = (to_numpy(block) for block in blocks)
         if self.sparse_output_:
-            parts = [sparse.csr_array(array) for array in arrays]
-            return sparse.vstack(parts, format="csr", dtype=np.int64)
+            parts = [sparse.csr_array(array, dtype=np.int64) for array in arrays]
+            return sparse.vstack(parts, format="csr") if len(parts) > 1 else parts[0]
         return np.concatenate(list(arrays), dtype=np.int64)
 
     def _average_score(self, X: Any, Y: Any, sample_weight: Any, average: str) -> float:

@@ -124,9 +124,10 @@ class MarginObjective(NamedTuple):
 
     def priors(self, task: Task, rows: Rows) -> NDArray[np.float64]:
         """Return each label's share of the weight of these rows."""
-        weight = task.weight * np.bincount(rows, minlength=len(task.weight))
         if task.outputs == "binary":
-            return np.array([(weight * task.labels).sum() / weight.sum()])
+            weight = task.weight[rows]
+            return np.array([weight[task.labels[rows]].sum() / weight.sum()])
+        weight = task.weight * np.bincount(rows, minlength=len(task.weight))
         return np.asarray(weight @ task.label_columns(self.columns) / weight.sum())
 
     def class_weights(self, priors: NDArray[np.float64]) -> NDArray[np.float64]:

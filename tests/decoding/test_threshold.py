@@ -60,7 +60,7 @@ def test_sampled_cuts_have_exact_counts_and_nearly_the_best(decimals, monkeypatc
     scores = (rng.normal(size=20_000) + 2 * positive).round(decimals)
     data = [torch.from_numpy(a) for a in (scores, positive, rng.random(20_000))]
     exact = _threshold.best_cut(*data, FBeta())
-    monkeypatch.setattr(_threshold, "_MOST_SORTED", 4096)
+    monkeypatch.setattr(_threshold, "_MOST_SORTED", 16384)
     thresholds, counts = _threshold.all_cuts(*data)
     flagged = (data[0] > thresholds[:, None]).double()
     assert len(thresholds) < 600
