@@ -31,6 +31,7 @@ _SUBPACKAGES = [
     "metrics",
     "model_selection",
     "models",
+    "plot",
 ]
 
 

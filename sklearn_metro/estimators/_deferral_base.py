@@ -123,8 +123,12 @@ class DeferringClassifier(ClassifierMixin, ModelEstimator):
         # A missing answer is -1, and the mark of an abstention comes last.
         return self._labels[answers]
 
-    def _answer(self, X: Any, expert_predictions: Any) -> tuple[Actions, Codes]:
+    def _answer(
+        self, X: Any, expert_predictions: Any, price: float | None = None
+    ) -> tuple[Actions, Codes]:
+        """Return the actions and answers, at the fitted price of deferring or another."""
         system, model = self._fitted()
+        system = system if price is None else system._replace(price=price)
         checked, raw = system.panel.features(self, model, X, reset=False)
         recorded = system.panel.recorded(
             X, expert_predictions, count_rows(checked), self.classes_
@@ -160,8 +164,10 @@ class DeferringClassifier(ClassifierMixin, ModelEstimator):
         outcome = self._outcome(X, y, expert_predictions)
         return measure_outcome(outcome, "score", sample_weight)
 
-    def _outcome(self, X: Any, y: ArrayLike, expert_predictions: Any) -> Outcome:
-        actions, answers = self._answer(X, expert_predictions)
+    def _outcome(
+        self, X: Any, y: ArrayLike, expert_predictions: Any, price: float | None = None
+    ) -> Outcome:
+        actions, answers = self._answer(X, expert_predictions, price)
         truth = answer_codes(check_known_labels(y, self.classes_), self.classes_, "y")
         check_length("y", len(truth), len(actions))
         return self._fitted()[0].outcome(actions, answers, truth)

@@ -1,0 +1,14 @@
+"""Displays, in the manner of scikit-learn's. They need matplotlib, the ``plot`` extra."""
+
+from ._deferral import DeferralDisplay
+from ._label_scores import LabelScoreDisplay
+from ._operating_point import OperatingPointDisplay
+from ._search import FrankWolfeDisplay, SearchDisplay
+
+__all__ = [
+    "DeferralDisplay",
+    "FrankWolfeDisplay",
+    "LabelScoreDisplay",
+    "OperatingPointDisplay",
+    "SearchDisplay",
+]
