@@ -101,8 +101,8 @@ def cost_sensitive_loss(
     y : Tensor of shape (n_samples,) or (n_samples, 1)
         Labels in {0, 1} or {-1, 1}, or booleans.
     loss : str or MarginLoss, default="logistic"
-        One of "exponential", "logistic", "quadratic", "hinge", "sigmoid", "rho_margin"
-        and "gce", or an instance.
+        One of "exponential", "logistic", "quadratic", "hinge", "sigmoid", "rho_margin",
+        "gce" and "linear_core", or an instance.
     costs : sequence of 4 floats, default=(0, 1, 1, 0)
         The costs of a true positive, false positive, false negative and true negative,
         such as ``FBeta(beta=2).costs(level=0.6)``.

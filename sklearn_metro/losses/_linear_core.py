@@ -50,10 +50,12 @@ class LinearCore(MarginLoss):
     convex = True
 
     def __post_init__(self) -> None:
-        if self.tail not in _TAILS:
+        if self.tail not in tuple(_TAILS):
             raise ValueError(f"tail must be one of {tuple(_TAILS)}; got {self.tail!r}.")
         if not (isinstance(self.tau, Real) and 0 <= self.tau < math.inf):
             raise ValueError(f"tau must be a number, 0 or more; got {self.tau!r}.")
+        if self.symmetric not in (True, False):
+            raise ValueError(f"symmetric must be a boolean; got {self.symmetric!r}.")
 
     def __call__(self, margins: Tensor) -> Tensor:
         """Return the loss of each margin."""
@@ -67,6 +69,14 @@ class LinearCore(MarginLoss):
         core = self._core(margins)
         value, slope = tail._value_and_slope(margins - core)
         return torch.add(self.tau - core, value, alpha=factor), slope.mul_(factor)
+
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        # Beyond the core, the ratio of the slopes on the two sides equals the odds.
+        if self.tail == "exponential":
+            return self.tau + (log_odds / 2 if self.symmetric else log_odds)
+        if self.symmetric:
+            return self.tau + log_odds
+        return self.tau + log_odds + torch.log(2 - torch.exp(-log_odds))
 
     def _core(self, margins: Tensor) -> Tensor:
         """Return the part of each margin that lies on the linear stretch."""

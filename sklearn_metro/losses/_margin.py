@@ -12,6 +12,17 @@ from torch.nn.functional import logsigmoid
 
 # exp(30) is 1e13, so its square, which Adam stores, still fits in float32.
 _LARGEST_EXPONENT = 30.0
+# Stands for an infinite score, which would give NaN when weighted by zero.
+FAR = 1e30
+
+
+def reset_shortcuts(
+    subclass: type, base: type, formulas: set[str], *names: str
+) -> None:
+    """Keep a subclass with a formula of its own from inheriting closed forms."""
+    if formulas & vars(subclass).keys():
+        for name in set(names) - vars(subclass).keys():
+            setattr(subclass, name, getattr(base, name))
 
 
 class MarginLoss(ABC):
@@ -40,6 +51,11 @@ class MarginLoss(ABC):
 
     convex: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        shortcuts = "_value_and_slope", "_smoothed", "_best_margin"
+        reset_shortcuts(cls, MarginLoss, {"__call__"}, *shortcuts)
+
     @abstractmethod
     def __call__(self, margins: Tensor) -> Tensor:
         """Return the loss of each margin."""
@@ -55,6 +71,26 @@ class MarginLoss(ABC):
     def _smoothed(self, width: float) -> "MarginLoss":
         """Return the loss with its kinks rounded off, or itself if it has none."""
         return self
+
+    def _best_margin(self, log_odds: Tensor) -> Tensor | None:
+        """Return the score of least risk at log-odds above 0, if a formula gives it.
+
+        The risk must fall all the way from a score of 0 to this one.
+        """
+        return None
+
+    def _transform(self, regret: Tensor, limit: float) -> Tensor | None:
+        """Return the least excess risk of a wrong score, if a formula gives it."""
+        best = self._best_margin(2 * regret.atanh())
+        if best is None:
+            return None
+        best = best.nan_to_num(0).clamp(max=min(limit, FAR))
+
+        def risk(margins: Tensor) -> Tensor:
+            return ((1 + regret) * self(margins) + (1 - regret) * self(-margins)) / 2
+
+        # The cheapest wrong score is 0 for a convex loss, and a far one for the ramp.
+        return torch.minimum(risk(0 * best), risk(-best)) - risk(best)
 
 
 def _check_parameter(name: str, value: float, upper: float = math.inf) -> None:
@@ -76,6 +112,9 @@ class Logistic(MarginLoss):
     def _value_and_slope(self, margins: Tensor) -> tuple[Tensor, Tensor]:
         return logsigmoid(margins).neg_(), margins.neg().sigmoid_().neg_()
 
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        return log_odds
+
 
 @dataclass(frozen=True)
 class Exponential(MarginLoss):
@@ -92,6 +131,9 @@ class Exponential(MarginLoss):
         capped = margins.clamp(min=-_LARGEST_EXPONENT)
         return torch.exp(-capped) * (1 + (capped - margins))
 
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        return log_odds / 2
+
 
 @dataclass(frozen=True)
 class Quadratic(MarginLoss):
@@ -102,6 +144,9 @@ class Quadratic(MarginLoss):
     def __call__(self, margins: Tensor) -> Tensor:
         """Return the loss of each margin."""
         return torch.relu(1 - margins).square()
+
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        return torch.tanh(log_odds / 2)
 
 
 @dataclass(frozen=True)
@@ -116,6 +161,9 @@ class Hinge(MarginLoss):
 
     def _smoothed(self, width: float) -> MarginLoss:
         return _RoundedHinges(((1.0, 1.0),), width)
+
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        return torch.ones_like(log_odds)
 
 
 @dataclass(frozen=True)
@@ -145,6 +193,9 @@ class PolynomialHinge(MarginLoss):
     def _smoothed(self, width: float) -> MarginLoss:
         return Hinge()._smoothed(width) if self.degree == 1 else self
 
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        return torch.tanh(log_odds / (2 * (self.degree - 1)))
+
 
 @dataclass(frozen=True)
 class Sigmoid(MarginLoss):
@@ -171,6 +222,9 @@ class Sigmoid(MarginLoss):
         value = (margins * (-2 * self.k)).sigmoid_().mul_(2)
         return value, (value - 2).mul_(value).mul_(self.k)
 
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        return torch.full_like(log_odds, math.inf)
+
 
 @dataclass(frozen=True)
 class RhoMargin(MarginLoss):
@@ -196,6 +250,9 @@ class RhoMargin(MarginLoss):
     def _smoothed(self, width: float) -> MarginLoss:
         hinges = ((self.rho, 1 / self.rho), (0.0, -1 / self.rho))
         return _RoundedHinges(hinges, width * self.rho)
+
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        return torch.full_like(log_odds, self.rho)
 
 
 @dataclass(frozen=True)
@@ -226,6 +283,9 @@ class GeneralizedCrossEntropy(MarginLoss):
         exponent = logsigmoid(margins).mul_(self.q).clamp_(min=-_LARGEST_EXPONENT)
         value = exponent.expm1_().div_(-self.q)
         return value, (value * self.q).sub_(1).mul_(margins.neg().sigmoid_())
+
+    def _best_margin(self, log_odds: Tensor) -> Tensor:
+        return log_odds / (1 - self.q)
 
 
 @dataclass(frozen=True)

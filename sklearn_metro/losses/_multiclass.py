@@ -1,14 +1,42 @@
 """Multi-class losses: functions of a row's scores, one for each class, and its label."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ._comp_sum import CompSum, in_full_precision
-from ._margin import MarginLoss
+from ._linear_core import LinearCore
+from ._margin import (
+    FAR,
+    Exponential,
+    GeneralizedCrossEntropy,
+    Hinge,
+    Logistic,
+    MarginLoss,
+    Quadratic,
+    RhoMargin,
+    reset_shortcuts,
+)
 from ._names import get_loss
+
+
+class Known(NamedTuple):
+    """Values of an error transformation, and whether no larger ones are valid."""
+
+    values: Tensor
+    tight: bool
+
+
+def _as_binary(
+    loss: MarginLoss, regret: Tensor, limit: float, factor: float = 1
+) -> Known | None:
+    """Return a multiple of a margin loss's transformation, as the tight one."""
+    values = loss._transform(regret, limit)
+    return None if values is None else Known(factor * values, tight=True)
 
 
 class MulticlassLoss(ABC):
@@ -16,8 +44,13 @@ class MulticlassLoss(ABC):
 
     An instance maps scores of shape (n_samples, n_classes) and class indices of shape
     (n_samples,) to one loss for each row. The prediction is the class of the highest
-    score.
+    score. The losses are in float32 at least. Weigh and average them as you need.
     """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        formulas = {"__call__", "_of_mask"}
+        reset_shortcuts(cls, MulticlassLoss, formulas, "_transform", "_best_scores")
 
     @property
     def convex(self) -> bool:
@@ -26,12 +59,30 @@ class MulticlassLoss(ABC):
 
     def __call__(self, scores: Tensor, y: Tensor) -> Tensor:
         """Return the loss of each row."""
-        classes = torch.arange(scores.shape[-1], device=scores.device)
-        return self._of_mask(in_full_precision(scores), y[..., None] == classes)
+        if scores.ndim == 0 or scores.shape[-1] < 2 or y.shape != scores.shape[:-1]:
+            raise ValueError(
+                f"scores has shape {tuple(scores.shape)} and y {tuple(y.shape)}. They "
+                "must be (n_samples, n_classes) and (n_samples,), with 2 classes or more."
+            )
+        is_true = y[..., None] == torch.arange(scores.shape[-1], device=scores.device)
+        if not is_true.any(-1).all():
+            raise ValueError(
+                f"y must hold class indices from 0 to {scores.shape[-1] - 1}; got "
+                f"{y.unique()[:10].tolist()}."
+            )
+        return self._of_mask(in_full_precision(scores), is_true)
 
     @abstractmethod
     def _of_mask(self, scores: Tensor, is_true: Tensor) -> Tensor:
         """Return the loss of each row, whose class a boolean mask marks."""
+
+    def _transform(self, regret: Tensor, n_classes: int, limit: float) -> Known | None:
+        """Return an error transformation for scores within the limit, if one is known."""
+        return None
+
+    def _best_scores(self, probabilities: Tensor) -> Tensor | None:
+        """Return the unlimited scores of least risk, if a formula gives them."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -65,11 +116,25 @@ class SumLoss(_OverMargins):
     ----------
     loss : str or MarginLoss, default="logistic"
         The margin loss.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from sklearn_metro.losses import SumLoss
+    >>> SumLoss("linear_core")(torch.tensor([[2.0, 0.5, -1.0]]), torch.tensor([0]))
+    tensor([1.2020])
     """
 
     def _of_mask(self, scores: Tensor, is_true: Tensor) -> Tensor:
         values = self._phi(_true_score(scores, is_true) - scores)
         return values.masked_fill(is_true, 0).sum(-1)
+
+    def _transform(self, regret: Tensor, n_classes: int, limit: float) -> Known | None:
+        if n_classes == 2:
+            return _as_binary(self._phi, regret, 2 * limit)
+        if type(self._phi) is Exponential:
+            return CompSumLoss("exponential")._transform(regret, n_classes, limit)
+        return None
 
 
 @dataclass(frozen=True)
@@ -86,6 +151,9 @@ class MaxLoss(_OverMargins):
         rival = scores.masked_fill(is_true, -torch.inf).amax(-1)
         return self._phi(_true_score(scores, is_true)[..., 0] - rival)
 
+    def _transform(self, regret: Tensor, n_classes: int, limit: float) -> Known | None:
+        return _as_binary(self._phi, regret, 2 * limit) if n_classes == 2 else None
+
 
 @dataclass(frozen=True)
 class ConstrainedLoss(_OverMargins):
@@ -100,6 +168,22 @@ class ConstrainedLoss(_OverMargins):
     def _of_mask(self, scores: Tensor, is_true: Tensor) -> Tensor:
         values = self._phi(scores.mean(-1, keepdim=True) - scores)
         return values.masked_fill(is_true, 0).sum(-1)
+
+    def _transform(self, regret: Tensor, n_classes: int, limit: float) -> Known | None:
+        phi = self._phi
+        if n_classes == 2:
+            return _as_binary(phi, regret, limit)
+        if limit < math.inf:
+            return None
+        if type(phi) in (Hinge, RhoMargin):
+            return Known(regret, tight=type(phi) is RhoMargin)
+        if type(phi) is Exponential:
+            return Known(2 - (4 - regret.square()).sqrt(), tight=False)
+        if type(phi) is Quadratic:
+            return Known(regret.square() / 2, tight=False)
+        if type(phi) is LinearCore and phi.tau > 0 and not phi.symmetric:
+            return Known(phi.tau * regret, tight=False)
+        return None
 
 
 @dataclass(frozen=True)
@@ -119,6 +203,13 @@ class OneVsAllLoss(_OverMargins):
 
     piecewise_linear: bool = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.piecewise_linear not in (True, False):
+            raise ValueError(
+                f"piecewise_linear must be a boolean; got {self.piecewise_linear!r}."
+            )
+
     @property
     def convex(self) -> bool:
         """Whether the loss is convex in the scores."""
@@ -130,6 +221,15 @@ class OneVsAllLoss(_OverMargins):
             is_top = index[..., :1] == torch.arange(scores.shape[-1], device=top.device)
             scores = scores - torch.where(is_top, top[..., 1:], top[..., :1])
         return self._phi(torch.where(is_true, scores, -scores)).sum(-1)
+
+    def _transform(self, regret: Tensor, n_classes: int, limit: float) -> Known | None:
+        if self.piecewise_linear:
+            return (
+                _as_binary(self._phi, regret, 2 * limit, 2) if n_classes == 2 else None
+            )
+        if type(self._phi) is Logistic and limit == math.inf:
+            return _as_binary(self._phi, regret, limit, 2)
+        return None
 
 
 @dataclass(frozen=True)
@@ -158,3 +258,18 @@ class CompSumLoss(MulticlassLoss):
 
     def _of_mask(self, scores: Tensor, is_true: Tensor) -> Tensor:
         return CompSum(self.loss, self.q)(scores, is_true)
+
+    def _transform(self, regret: Tensor, n_classes: int, limit: float) -> Known | None:
+        power = CompSum(self.loss, self.q).power
+        if n_classes > 2 and limit < math.inf:
+            return None
+        if power <= 0:
+            return _as_binary(Exponential() if power else Logistic(), regret, 2 * limit)
+        share = (2 / n_classes) ** power
+        known = _as_binary(GeneralizedCrossEntropy(power), regret, 2 * limit, share)
+        return known and known._replace(tight=n_classes == 2)
+
+    def _best_scores(self, probabilities: Tensor) -> Tensor:
+        power = CompSum(self.loss, self.q).power
+        log_ratios = (probabilities / probabilities.amax(-1, keepdim=True)).log()
+        return (log_ratios / (1 - power)).nan_to_num(0).clamp(min=-FAR)

@@ -1,4 +1,4 @@
-"""One battery for every margin loss and its cost-sensitive forms."""
+"""Every margin loss, and its cost-sensitive forms."""
 
 import subprocess
 import sys
@@ -17,14 +17,14 @@ from sklearn_metro.losses import (
     Sigmoid,
     cost_sensitive_loss,
 )
-from sklearn_metro.losses._names import _BY_NAME
 from sklearn_metro.metrics import FBeta, fbeta_score
 from tests.data import imbalanced
+from tests.losses.catalogue import MARGIN_LOSSES
 
 COSTS = (-0.8, 0.6, 0.6, 0)  # F1 at the level 0.6.
 MARGINS = torch.linspace(-6.01, 6.03, 61, dtype=torch.float64)
 
-every_loss = pytest.mark.parametrize("name", _BY_NAME)
+every_loss = pytest.mark.parametrize("loss", MARGIN_LOSSES, ids=repr)
 both_forms = pytest.mark.parametrize("form", ["reduced", "literal"])
 
 # Literal for y = 1 and y = -1, then reduced, at a score of 0.5.
@@ -58,8 +58,8 @@ def test_parameters_follow_the_definitions():
 
 
 @every_loss
-def test_gradients_and_closed_forms(name):
-    loss, margins = _BY_NAME[name], MARGINS.clone().requires_grad_()
+def test_gradients_and_closed_forms(loss):
+    margins = MARGINS.clone().requires_grad_()
     assert torch.autograd.gradcheck(loss, margins)
     value, slope = loss._value_and_slope(MARGINS)
     assert_close(value, loss(MARGINS))
@@ -69,27 +69,26 @@ def test_gradients_and_closed_forms(name):
 
 
 @every_loss
-def test_smoothing_stays_close_to_the_loss(name):
-    loss = _BY_NAME[name]
+def test_smoothing_stays_close_to_the_loss(loss):
     assert_close(loss._smoothed(0.1)(MARGINS), loss(MARGINS), atol=0.1 / 8, rtol=0)
 
 
 @every_loss
 @both_forms
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_extreme_scores_give_finite_losses(name, form, dtype):
+def test_extreme_scores_give_finite_losses(loss, form, dtype):
     scores = torch.tensor([-1e4, -20, 20, 1e4] * 2, dtype=dtype)
     y = torch.tensor([0] * 4 + [1] * 4)
-    assert cost_sensitive_loss(scores, y, loss=name, form=form).isfinite()
+    assert cost_sensitive_loss(scores, y, loss=loss, form=form).isfinite()
 
 
 @every_loss
 @pytest.mark.parametrize("score", [20, 1e4])
-def test_a_lone_wrong_row_has_a_finite_gradient_that_corrects_it(name, score):
+def test_a_lone_wrong_row_has_a_finite_gradient_that_corrects_it(loss, score):
     scores = torch.tensor([float(score)], requires_grad=True)
-    cost_sensitive_loss(scores, torch.tensor([0]), loss=name, costs=COSTS).backward()
+    cost_sensitive_loss(scores, torch.tensor([0]), loss=loss, costs=COSTS).backward()
     # The ramp is flat by definition, and a bounded loss's slope at 1e4 is below 1e-2000.
-    flat = name == "rho_margin" or (score == 1e4 and not _BY_NAME[name].convex)
+    flat = isinstance(loss, RhoMargin) or (score == 1e4 and not loss.convex)
     assert scores.grad.square().isfinite()
     assert scores.grad >= 0 if flat else scores.grad > 0
 
@@ -120,10 +119,10 @@ def test_the_excess_surrogate_bounds_the_excess_cost(name, form, top):
 
 @every_loss
 @both_forms
-def test_weights_equal_repeated_rows(name, form):
+def test_weights_equal_repeated_rows(loss, form):
     generator = torch.Generator().manual_seed(0)
     y, repeats = torch.randint(3, (2, len(MARGINS)), generator=generator)
-    criterion = CostSensitiveLoss(name, costs=COSTS, form=form)
+    criterion = CostSensitiveLoss(loss, costs=COSTS, form=form)
     repeated = criterion(
         MARGINS.repeat_interleave(repeats), (y == 1).repeat_interleave(repeats)
     )
