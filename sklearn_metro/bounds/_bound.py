@@ -36,6 +36,12 @@ class ConsistencyBound:
         so promise too much.
     max_regret : float
         The end of the range of ``T``: 1 for errors. No regret exceeds it.
+    is_calibrated : bool
+        Whether no surrogate regret means no regret, down to ``max_regret / 10_000``.
+    growth_rate : float
+        The ``r`` for which ``T(t)`` grows as ``t ** r``, to one decimal: 1 is a linear
+        bound, 2 a square-root bound, and infinity no calibration. It is measured between
+        1e-4 and 1e-3 of ``max_regret``.
     """
 
     _unit_transform: Callable[[Array], Array] = field(repr=False)
@@ -88,17 +94,13 @@ class ConsistencyBound:
 
     @property
     def is_calibrated(self) -> bool:
-        """Whether no surrogate regret means no regret, down to ``max_regret / 10_000``."""
+        """Whether ``T`` is above 0 at a small regret."""
         small, largest = self._of_shares(np.array([SMALL_REGRETS[0], 1]))
         return bool(small > _NEGLIGIBLE * largest)
 
     @property
     def growth_rate(self) -> float:
-        """The ``r`` for which ``T(t)`` grows as ``t ** r`` near 0, to one decimal.
-
-        1 is a linear bound, 2 a square-root bound, and infinity no calibration. It is
-        measured between 1e-4 and 1e-3 of ``max_regret``.
-        """
+        """The slope of ``ln T`` against ``ln t`` near 0."""
         if not self.is_calibrated:
             return math.inf
         regrets = np.array(SMALL_REGRETS)

@@ -63,7 +63,8 @@ def consistency_bound(
         return ConsistencyBound(partial(_closed_form, risks), kind)
     regrets, values = map(to_numpy, risks.worst_cases()[:2])
     knots, heights = _convex_envelope(regrets, values)
-    return ConsistencyBound(partial(np.interp, xp=knots, fp=heights), "estimate")
+    line: Callable[..., Any] = partial(np.interp, xp=knots, fp=heights)
+    return ConsistencyBound(line, "estimate")
 
 
 def _closed_form(risks: Risks, regrets: Array) -> Array:

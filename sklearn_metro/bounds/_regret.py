@@ -53,7 +53,7 @@ def conditional_regret(
     """
     truth = _check_probabilities(probabilities)
     checked = _check_scores("scores", scores, truth.shape, score_limit)
-    return _regrets(loss, truth, checked[None], score_limit)[0]
+    return _regrets(loss, truth, checked, score_limit)
 
 
 def minimizability_gap(
@@ -75,7 +75,7 @@ def minimizability_gap(
         As in :func:`conditional_regret`.
     probabilities : array-like of shape (n_samples,) or (n_samples, n_classes)
         The true probabilities at each input of the distribution.
-    hypotheses : array-like of shape (n_hypotheses, *probabilities.shape)
+    hypotheses : array-like of shape (n_hypotheses, n_samples[, n_classes])
         The scores that models of the class give these inputs: a grid over the class, or
         only its best model. If the best one is missing, the result is too high.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -109,7 +109,7 @@ def minimizability_gap(
 def _regrets(
     loss: AnyLoss, truth: Tensor, scores: Tensor, score_limit: float | None
 ) -> Array:
-    """Return the regret of each hypothesis, on the first axis, at each input."""
+    """Return the regret at each input; a further first axis of scores is kept."""
     if isinstance(loss, str) and loss == "zero_one":
         if truth.ndim == 1:
             truth = torch.stack([1 - truth, truth], dim=-1)

@@ -113,4 +113,5 @@ def regret_grid(n_steps: int) -> Tensor:
     """Return regrets from 0 to 1, closest at the ends, where ``T`` bends most."""
     angles = torch.linspace(0, math.pi, n_steps + 1, dtype=torch.float64)
     small = torch.logspace(math.log10(SMALL_REGRETS[0]), -1, 13, dtype=torch.float64)
-    return torch.cat([(1 - angles.cos()) / 2, small]).unique()
+    grid: Tensor = torch.cat([(1 - angles.cos()) / 2, small]).unique()
+    return grid

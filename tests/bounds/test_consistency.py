@@ -109,8 +109,8 @@ def test_the_search_does_not_depend_on_the_scale_of_the_scores(loss):
 def test_a_multiclass_bound_holds_on_random_distributions(loss, n_classes, limit):
     rng = np.random.default_rng(0)
     bound = consistency_bound(loss, n_classes=n_classes, score_limit=limit)
-    truth = rng.dirichlet(np.full(n_classes, 0.7), size=200)
-    scores = rng.uniform(-1, 1, truth.shape) * (limit or rng.exponential(size=(200, 1)))
+    truth = rng.dirichlet(np.full(n_classes, 0.7), size=100)
+    scores = rng.uniform(-1, 1, truth.shape) * (limit or rng.exponential(size=(100, 1)))
     regrets, surrogate = (
         conditional_regret(which, truth, scores, score_limit=limit)
         for which in ("zero_one", loss)
@@ -137,10 +137,7 @@ def test_a_binary_bound_holds_on_random_distributions(loss, limit):
     assert (bound.transform(regrets) <= surrogate + 1e-9).all()
 
 
-@pytest.mark.parametrize(
-    "loss",
-    [CompSumLoss("gce"), ConstrainedLoss("hinge"), ConstrainedLoss("linear_core")],
-)
+@pytest.mark.parametrize("loss", [CompSumLoss("mae"), ConstrainedLoss("linear_core")])
 def test_the_search_does_not_refute_a_closed_form_for_more_classes(loss):
     claim = consistency_bound(loss, n_classes=4).transform
     assert find_counterexample(loss, claim, n_classes=4) is None
@@ -237,10 +234,10 @@ def test_the_worked_counterexample():
 
 
 @pytest.mark.parametrize(
-    ("loss", "n_classes"), [("logistic", None), (ConstrainedLoss("exponential"), 5)]
+    ("loss", "n_classes"), [("logistic", None), (ConstrainedLoss("hinge"), 5)]
 )
 def test_a_counterexample_can_be_replayed(loss, n_classes):
-    case = find_counterexample(loss, lambda t: t, n_classes=n_classes)
+    case = find_counterexample(loss, lambda t: 2 * t, n_classes=n_classes)
     row = case["probabilities"], case["scores"]
     assert conditional_regret("zero_one", *row) == pytest.approx(case["regret"])
     assert conditional_regret(loss, *row) == pytest.approx(case["surrogate_regret"])

@@ -47,8 +47,10 @@ MULTICLASS_LOSSES = [
     *(
         form(name)
         for form in (SumLoss, MaxLoss, ConstrainedLoss, OneVsAllLoss)
-        for name in ("hinge", "exponential", "linear_core", "rho_margin")
+        for name in ("hinge", "linear_core", "rho_margin")
     ),
+    SumLoss("exponential"),
+    ConstrainedLoss("exponential"),
     ConstrainedLoss("quadratic"),
     ConstrainedLoss(LinearCore("exponential", tau=0.5)),
     OneVsAllLoss(piecewise_linear=False),

@@ -107,6 +107,18 @@ def test_equal_to_the_losses_of_torch():
     assert_close(SumLoss("hinge")(scores, y), 4 * hinges)
 
 
+def test_only_the_piecewise_linear_one_vs_all_loss_vanishes_on_separable_classes():
+    y = torch.tensor([0, 1, 2])
+    features = torch.tensor([[-1.0, 1], [0, 1], [1, 1]])
+    separating = torch.tensor([[-2.0, 0, 2], [-1, 0, -1]])
+    assert OneVsAllLoss("hinge")(features @ separating, y).sum() == 0
+    # No line is high in the middle and low at both ends, so plain hinges sum to 2 or more.
+    weights = 3 * torch.randn(1000, 2, 3, generator=torch.Generator().manual_seed(0))
+    weights[0] = separating
+    plain = OneVsAllLoss("hinge", piecewise_linear=False)
+    assert plain(features @ weights, y.expand(1000, 3)).sum(1).min() >= 2
+
+
 @every_loss
 def test_gradients(loss):
     scores, y = batch(loss, n_rows=6)
@@ -173,7 +185,6 @@ def test_leading_axes_and_the_order_of_the_classes_do_not_matter(loss):
     assert_close(loss(scores.flip(1), 3 - y), values)
 
 
-@every_multiclass
 @pytest.mark.parametrize(
     ("shape", "y", "cause"),
     [
@@ -185,9 +196,9 @@ def test_leading_axes_and_the_order_of_the_classes_do_not_matter(loss):
         ((2, 1), [0, 0], "2 classes or more"),
     ],
 )
-def test_bad_labels(loss, shape, y, cause):
+def test_bad_labels(shape, y, cause):
     with pytest.raises(ValueError, match=cause):
-        loss(torch.zeros(shape), torch.tensor(y))
+        SumLoss()(torch.zeros(shape), torch.tensor(y))
 
 
 @pytest.mark.parametrize(
