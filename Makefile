@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CONSTRAINTS ?= constraints.txt
 SETUP := setup.cfg $(CONSTRAINTS)
 
-.PHONY: demo test test-oldest test-newest lint docs benchmarks
+.PHONY: demo test test-oldest test-newest lint docs check-wheel benchmarks
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,17 @@ lint: $(VENV)/.extra-lint
 
 docs: $(VENV)/.extra-docs
 	$(BIN)/sphinx-build -W --keep-going docs docs/_build/html
+
+# Builds the sdist and from it the wheel, installs that with only its declared
+# dependencies, and runs the demo. -P keeps the checkout off the path.
+check-wheel: $(VENV)/.extra-lint
+	rm -rf dist .venv-wheel
+	$(BIN)/python -m build --quiet
+	$(PYTHON) -m venv .venv-wheel
+	.venv-wheel/bin/pip install --quiet --no-compile -c $(CONSTRAINTS) dist/*.whl
+	test -f .venv-wheel/lib/*/site-packages/sklearn_metro/py.typed
+	cd dist && ../.venv-wheel/bin/python -P ../examples/demo.py
+	rm -rf .venv-wheel
 
 # make benchmarks DATA=/path/to/data
 benchmarks: $(VENV)/.extra-benchmarks

@@ -42,7 +42,7 @@ losses = {
 _, ax = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
 for name, loss in losses.items():
     LossBoundDisplay.from_loss(loss, n_classes=3, name=name, ax=ax)
-ax[0].set(xlabel="lead of the true class", title="The loss")
+ax[0].set(xlabel="Lead of the true class", title="The loss")
 ax[1].set(xscale="log", yscale="log", xlim=(1e-4, 1), ylim=(1e-4, 1.2))
 ax[1].set(title="The needless errors that it allows")
 plt.show()

@@ -74,3 +74,19 @@ ax.set(xlabel="Test instance precision at 3", ylabel="Test macro-F1 at 3")
 ax.margins(0.1)
 ax.legend(loc="lower left")
 plt.show()
+
+# %%
+# Where the gain comes from
+# -------------------------
+# Frank-Wolfe starts from the best prior weighting. Against plain top-k, the rare labels
+# gain and the common ones give up little.
+from sklearn_metro.plot import FrankWolfeDisplay, LabelScoreDisplay
+
+_, (left, right) = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")
+FrankWolfeDisplay.from_estimator(model, ax=left)
+LabelScoreDisplay.from_estimator(model, X[test], Y[test], ax=right)
+LabelScoreDisplay.from_predictions(
+    Y[test], weighted_top_k(marginals, 3), name="plain top-k", ax=right
+)
+right.set_ylabel("Test F1, mean of 20 labels")
+plt.show()

@@ -69,38 +69,27 @@ pd.crosstab(
 # %%
 # Accuracy against coverage
 # -------------------------
-# Coverage is the share of posts that the model decides itself; a budget sets its floor.
-# The usual rule sends the model's least confident posts to the better reviewer.
+# Coverage is the share of posts that the model decides itself. The dot is where the fee
+# makes the system stop; a ``budget`` would stop it earlier. The usual rule sends the
+# model's least confident posts to the better reviewer.
 import matplotlib.pyplot as plt
-from sklearn.base import clone
 
-from sklearn_metro.metrics import deferral_scorer
-
-curve = []
-for budget in [0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5]:
-    limited = clone(system).set_params(budget=budget).fit(log, y_log)
-    curve.append(
-        [deferral_scorer(m)(limited, new, y_new) for m in ("coverage", "accuracy")]
-    )
+from sklearn_metro.plot import DeferralDisplay
 
 features = posts.columns.drop(reviewers)
 model.fit(log[features], y_log)
 doubt = 1 - model.predict_proba(new[features]).max(axis=1)
 better = max(reviewers, key=lambda name: (log[name] == y_log)[log[name].notna()].mean())
-coverages = np.linspace(0.5, 1, 26)
-answers = [
-    np.where(
-        doubt > np.quantile(doubt, coverage), new[better], model.predict(new[features])
-    )
-    for coverage in coverages
-]
 
-_, ax = plt.subplots(figsize=(6.5, 4.5), layout="constrained")
-ax.plot(*np.transpose(curve), "o-", label="TwoStageDeferral, by budget")
-ax.plot(
-    coverages, np.mean(answers == y_new, axis=1), "--", label="confidence threshold"
+display = DeferralDisplay.from_estimator(system, new, y_new)
+DeferralDisplay.from_predictions(
+    y_new,
+    model.predict(new[features]),
+    new[better],
+    doubt,
+    name="confidence threshold",
+    ax=display.ax_[0],
+    curve_kwargs={"linestyle": "--"},
 )
-ax.set(xlabel="coverage (share decided by the model)", ylabel="accuracy on new posts")
-ax.set_title("The same reviewing time, spent on the right posts")
-ax.legend()
+display.figure_.suptitle("The same reviewing time, spent on the right posts")
 plt.show()

@@ -64,9 +64,9 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
         "accuracy", or an object from :mod:`sklearn_metro.metrics`.
     loss : str or MarginLoss, default="auto"
         "auto" chooses on held-out rows. With "exponential", "logistic", "quadratic",
-        "hinge", "sigmoid", "rho_margin", "gce" or an instance, the result minimises
-        exactly that loss at ``level_``: refitted on all rows if it is linear, and as
-        the mean of the fold models if it is a network.
+        "hinge", "sigmoid", "rho_margin", "gce", "linear_core" or an instance, the
+        result minimises exactly that loss at ``level_``: refitted on all rows if it is
+        linear, and as the mean of the fold models if it is a network.
     pos_label : int, float, bool or str, default=None
         The positive class. None means 1 for labels in {0, 1} or {-1, 1}, True for
         booleans, and otherwise the rarer class, with a warning that names it.

@@ -1,5 +1,6 @@
 """Displays, in the manner of scikit-learn's. They need matplotlib, the ``plot`` extra."""
 
+from ._bound import LossBoundDisplay
 from ._deferral import DeferralDisplay
 from ._label_scores import LabelScoreDisplay
 from ._operating_point import OperatingPointDisplay
@@ -9,6 +10,7 @@ __all__ = [
     "DeferralDisplay",
     "FrankWolfeDisplay",
     "LabelScoreDisplay",
+    "LossBoundDisplay",
     "OperatingPointDisplay",
     "SearchDisplay",
 ]

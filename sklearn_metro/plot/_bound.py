@@ -10,6 +10,7 @@ from .._tensors import to_numpy
 from ..bounds import ConsistencyBound, consistency_bound
 from ..bounds._margin_risks import MarginRisks
 from ..bounds._resolve import AnyLoss, resolve_risks
+from ._base import draw_line, get_axes
 
 _WIDEST_MARGIN = 3.0
 
@@ -125,35 +126,19 @@ class LossBoundDisplay:
         LossBoundDisplay
             The display itself.
         """
-        axes = _new_axes() if ax is None else np.ravel(ax)
-        if len(axes) != 2:
-            raise ValueError(
-                f"ax must hold 2 axes, for the loss and for the bound; got {len(axes)}."
-            )
+        axes = get_axes(self, ax, 2)
         name = self.name if name is None else name
         if name is not None and self.bound.kind == "estimate":
             name = f"{name} (estimate)"
-        options = {"label": name, **(curve_kwargs or {})}
         # The points crowd towards 0, where a square-root bound is steep.
         end = self.bound.transform(self.bound.max_regret) or 1
         allowed = end * np.linspace(0, 1, 201) ** 2
+        regrets = self.bound.inverse_transform(allowed)
         self.lines_ = [
-            *axes[0].plot(self.margins, self.losses, **options),
-            *axes[1].plot(allowed, self.bound.inverse_transform(allowed), **options),
+            draw_line(axes[0], self.margins, self.losses, curve_kwargs, label=name),
+            draw_line(axes[1], allowed, regrets, curve_kwargs),
         ]
-        axes[0].set(xlabel="margin", ylabel="loss")
-        axes[1].set(xlabel="surrogate regret", ylabel="largest regret")
-        if options["label"] is not None:
-            axes[0].legend(loc="upper right")
+        axes[0].set(xlabel="Margin", ylabel="Loss")
+        axes[1].set(xlabel="Surrogate regret", ylabel="Largest regret")
         self.ax_, self.figure_ = axes, axes[0].figure
         return self
-
-
-def _new_axes() -> Any:
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise ImportError(
-            "LossBoundDisplay needs matplotlib. Install it with `pip install matplotlib`."
-        ) from error
-    return plt.subplots(1, 2, figsize=(9, 4), layout="constrained")[1]

@@ -9,20 +9,13 @@ from sklearn_metro.losses import CompSumLoss
 from sklearn_metro.plot import LossBoundDisplay
 
 
-@pytest.fixture(autouse=True)
-def no_windows():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
-
-
 def test_the_curves_are_the_loss_and_its_bound():
     display = LossBoundDisplay.from_loss("quadratic")
     (margins, losses), (allowed, regrets) = (line.get_data() for line in display.lines_)
     assert_allclose(losses, np.maximum(0, 1 - margins) ** 2)
     assert_allclose(regrets, np.sqrt(allowed), atol=1e-9)
     assert display.figure_.axes == list(display.ax_)
-    assert display.ax_[1].get_xlabel() == "surrogate regret"
+    assert display.ax_[1].get_xlabel() == "Surrogate regret"
 
 
 def test_displays_share_axes_and_mark_estimates():
@@ -51,6 +44,6 @@ def test_one_axes_is_refused():
 
 
 def test_without_matplotlib(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match="pip install matplotlib"):
         LossBoundDisplay.from_loss("hinge")

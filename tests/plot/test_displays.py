@@ -1,0 +1,138 @@
+"""What the displays draw, against values worked out without them."""
+
+import numpy as np
+import pytest
+from matplotlib import pyplot as plt
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import (
+    f1_score,
+    precision_recall_curve,
+    precision_score,
+    recall_score,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_metro import (
+    MacroAtKClassifier,
+    METROClassifier,
+    MMOClassifier,
+    TwoStageDeferral,
+)
+from sklearn_metro.metrics import deferral_scorer
+from sklearn_metro.plot import (
+    DeferralDisplay,
+    FrankWolfeDisplay,
+    LabelScoreDisplay,
+    OperatingPointDisplay,
+    SearchDisplay,
+)
+from tests.data import imbalanced, multilabel
+from tests.deferral_data import specialists
+
+
+def test_a_search_shows_each_candidate_once_and_rings_those_kept():
+    pipeline = make_pipeline(StandardScaler(), METROClassifier()).fit(*imbalanced())
+    history, display = pipeline[-1].history_, SearchDisplay.from_estimator(pipeline)
+    points = sorted(
+        tuple(p) for line in display.lines_.values() for p in line.get_xydata()
+    )
+    assert points == list(enumerate(history["score"], start=1))
+    assert_array_equal(display.kept_.get_xdata(), np.flatnonzero(history["weight"]) + 1)
+    assert set(display.lines_) == set(history["loss"])
+
+
+def test_frank_wolfe_is_drawn_beside_plain_top_k():
+    estimator = MacroAtKClassifier(k=2).fit(*multilabel())
+    display = FrankWolfeDisplay.from_estimator(estimator, curve_kwargs={"c": "red"})
+    assert_array_equal(display.line_.get_ydata(), estimator.history_["score"])
+    drawn = {line.get_label(): line.get_ydata()[0] for line in display.ax_.lines}
+    assert drawn["plain top-k"] == estimator.baseline_scores_["top_k"]
+    assert drawn["rule of predict"] == estimator.best_score_
+    assert display.line_.get_color() == "red"
+
+
+def test_an_estimator_that_has_nothing_to_show_is_refused():
+    with pytest.raises(NotFittedError):
+        SearchDisplay.from_estimator(METROClassifier())
+    with pytest.raises(TypeError, match="must be a MacroAtKClassifier"):
+        FrankWolfeDisplay.from_estimator(LogisticRegression().fit(*imbalanced()))
+    with pytest.raises(ValueError, match="no search"):
+        SearchDisplay.from_estimator(
+            MMOClassifier(average="samples").fit(*multilabel())
+        )
+
+
+@pytest.mark.parametrize("pos_label", ["fraud", "theft"])
+def test_the_operating_point_is_that_of_predict_for_the_positive_class(pos_label):
+    X, codes = imbalanced()
+    y, weight = np.where(codes, pos_label, "legit"), np.arange(len(X)) % 3
+    estimator = METROClassifier(pos_label=pos_label).fit(X, y)
+    display = OperatingPointDisplay.from_estimator(
+        estimator, X, y, sample_weight=weight
+    )
+    options = {"pos_label": pos_label, "sample_weight": weight}
+    point = [
+        f(y, estimator.predict(X), **options) for f in (recall_score, precision_score)
+    ]
+    assert_allclose(display.point_.get_xydata(), [point])
+    assert np.isclose(display.line_.get_xydata(), point).all(axis=1).any()
+    sign = 1 if pos_label > "legit" else -1
+    curve = precision_recall_curve(y, sign * estimator.decision_function(X), **options)
+    assert_allclose(display.line_.get_ydata(), curve[0])
+    assert display.line_.get_label() == "METROClassifier"
+
+
+def test_an_unclear_positive_class_is_refused():
+    with pytest.raises(ValueError, match="pos_label"):
+        OperatingPointDisplay.from_predictions(["a", "b"], [0, 1], ["a", "b"])
+
+
+def test_labels_are_ranked_by_frequency_and_grouped():
+    X, Y = multilabel(n_labels=6)
+    estimator = MMOClassifier().fit(X, Y)
+    order = np.argsort(-Y.sum(0), kind="stable")
+    scores = f1_score(Y, estimator.predict(X), average=None)[order]
+    each = LabelScoreDisplay.from_estimator(estimator, X, sparse.csr_array(Y))
+    assert_allclose(each.line_.get_xydata(), list(enumerate(scores, start=1)))
+    pairs = LabelScoreDisplay.from_estimator(estimator, X, Y, n_groups=3, ax=each.ax_)
+    assert_allclose(pairs.scores, scores.reshape(3, 2).mean(1))
+    assert_allclose(pairs.ranks, [1.5, 3.5, 5.5])
+    assert pairs.figure_ is each.figure_
+
+
+def test_a_label_without_positives_is_left_out():
+    display = LabelScoreDisplay.from_predictions(
+        [[0, 1], [0, 1]], [[1, 1], [0, 0]], metric="jaccard"
+    )
+    assert_array_equal(display.line_.get_xydata(), [[1, 0.5]])
+
+
+def test_the_deferral_curve_of_worked_rows():
+    display = DeferralDisplay.from_predictions(
+        y_true=[1, 1, 1, 1],
+        y_model=[0, 0, 1, 0],
+        y_expert=[1, 1, 0, 1],
+        priority=[5, 2, 2, -np.inf],
+        sample_weight=[2, 1, 3, 4],
+    )
+    assert_allclose(display.line_.get_xydata(), [[1, 0.3], [0.8, 0.5], [0.4, 0.3]])
+
+
+@pytest.mark.parametrize("settings", [{"budget": 0.2}, {"abstain_cost": 0.1}])
+def test_a_system_works_on_its_own_curve(settings):
+    X, y, answers = specialists(600, missing=0.2)
+    data = {"expert_predictions": answers}
+    system = TwoStageDeferral(consultation_cost=0.05, **settings).fit(X, y, **data)
+    display = DeferralDisplay.from_estimator(system, X, y, **data)
+    point = [
+        deferral_scorer(m)._score(None, system, X, y, **data)
+        for m in ("coverage", "accuracy")
+    ]
+    assert_allclose(display.point, point)
+    assert np.isclose(display.line_.get_xydata(), point).all(axis=1).any()
+    assert sum(bar.get_height() for bar in display.bars_) == pytest.approx(1 - point[0])
+    assert display.plot(plt.subplots()[1]).bars_ is None
