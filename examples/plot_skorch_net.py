@@ -60,7 +60,7 @@ for model in models.values():
 # --------------------------
 # The first candidate is the baseline, trained until it stops improving. Each later one
 # continues from the one before.
-# With 87 eights among the test rows, a point or two of F1 is noise.
+# With 87 eights among the test rows, three points of F1 may be noise.
 import matplotlib.pyplot as plt
 
 from sklearn_metro.plot import OperatingPointDisplay, SearchDisplay
