@@ -137,8 +137,9 @@ def _pooled_logits(log: Log, errors: Table, seen: NDArray[Any]) -> Table:
     )
     rows, experts = np.nonzero(seen)
     design = sparse.hstack([shared[rows], sparse.eye_array(n_experts).tocsr()[experts]])
-    weight = log.weight[rows] / log.weight[rows].sum()
-    model = LogisticRegression(C=1 / _POOLING, solver="newton-cholesky", tol=1e-8)
+    # The total weight sets the penalty, whose parameter differs between versions.
+    weight = log.weight[rows] / log.weight[rows].sum() / _POOLING
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-8)
     model.fit(design, errors[seen], sample_weight=weight)
     common, own = np.split(model.coef_[0], [-n_experts])
     return np.asarray((shared @ common)[:, None] + own + model.intercept_)

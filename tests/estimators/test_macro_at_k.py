@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
-from sklearn.callback import ScoringMonitor
 from sklearn.datasets import load_iris
 from sklearn.exceptions import DataConversionWarning
 from sklearn.frozen import FrozenEstimator
@@ -25,6 +24,7 @@ from sklearn_metro.datasets import make_long_tail
 from sklearn_metro.decoding import weighted_top_k
 from sklearn_metro.metrics import PropensityPrecision, at_k_score, at_k_scorer
 from sklearn_metro.models import MLPModel
+from tests.callbacks import logged_scores, training_monitor
 
 X, SPARSE_Y, P = make_long_tail(
     600, 4, n_labels=8, cardinality=1.8, signal=3, return_marginals=True
@@ -255,10 +255,10 @@ def test_two_labels_keep_their_shape():
 
 
 def test_progress_is_printed_and_reaches_callbacks(capsys):
-    monitor = ScoringMonitor(scoring=at_k_scorer(k=2))
+    monitor = training_monitor(at_k_scorer(k=2))
     classifier = given(max_iter=2, tol=0, verbose=1).set_callbacks(monitor).fit(P, Y)
     assert "iteration 2: score" in capsys.readouterr().out
-    assert len(monitor.get_logs().data) == classifier.n_iter_ + 2
+    assert len(logged_scores(monitor, "score")) == classifier.n_iter_ + 2
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
-from sklearn.callback import ScoringMonitor
+from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, fbeta_score, precision_recall_curve
 from sklearn.svm import SVC, LinearSVC
@@ -14,6 +14,7 @@ from sklearn_metro import METROClassifier
 from sklearn_metro.losses import MarginLoss, cost_sensitive_loss
 from sklearn_metro.metrics import FBeta, LinearFractional, WeightedAccuracy
 from sklearn_metro.models import LinearModel
+from tests.callbacks import Stopper, logged_scores, training_monitor
 from tests.data import four_points, imbalanced, in_sample
 
 X, y = imbalanced()
@@ -229,23 +230,6 @@ def test_verbose(capsys, verbose):
     )
 
 
-class Stopper:
-    def __init__(self):
-        self.events = []
-
-    def setup(self, estimator, context):
-        pass
-
-    def teardown(self, estimator, context):
-        self.events.append("teardown")
-
-    def on_fit_task_begin(self, estimator, context):
-        self.events.append(context.task_name)
-
-    def on_fit_task_end(self, estimator, context):
-        return True
-
-
 @pytest.mark.parametrize(("loss", "steps"), [("auto", []), ("hinge", ["levels"])])
 def test_a_callback_can_stop_the_search_once_there_is_a_model(loss, steps):
     stopper = Stopper()
@@ -255,9 +239,16 @@ def test_a_callback_can_stop_the_search_once_there_is_a_model(loss, steps):
 
 
 def test_scoring_monitor_sees_a_usable_estimator_at_each_step():
-    monitor = ScoringMonitor(scoring="f1")
+    monitor = training_monitor("f1")
     classifier = METROClassifier().set_callbacks(monitor).fit(X, y)
-    scores = [row["f1"] for row in monitor.get_logs().data]
+    scores = logged_scores(monitor, "f1")
     assert len(scores) == 8
     assert min(scores) > 0.6
     assert classifier.score(X, y) in scores
+
+
+def test_routed_weights_do_not_trip_a_callback_that_takes_none():
+    classifier = METROClassifier().set_callbacks(stopper := Stopper())
+    with config_context(enable_metadata_routing=True):
+        classifier.fit(X, y, sample_weight=np.arange(len(y)))
+    assert "baseline" in stopper.events

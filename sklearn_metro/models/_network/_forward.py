@@ -61,7 +61,7 @@ class Reader:
                 (batch.reshape(len(batch), -1) - center) * factor, self.dtype, device
             )
         part = scale_sparse(batch, center, factor).tocoo()
-        indices = to_tensor(np.stack(part.coords), torch.long, device)
+        indices = to_tensor(np.stack([part.row, part.col]), torch.long, device)
         values = to_tensor(part.data, self.dtype, device)
         return torch.sparse_coo_tensor(
             indices, values, part.shape, is_coalesced=True, check_invariants=False

@@ -179,6 +179,7 @@ def _configure(net: NeuralNet, feed: Feed, task: Task) -> None:
     for key in [key for key in vars(net) if key.startswith("criterion__")]:
         delattr(net, key)
     net.criterion = partial(Criterion, feed)
+    net.prefixes_ = [*net.prefixes_, "criterion"]  # skorch lists only modules itself.
     net.iterator_train = partial(feed.batches, training=True)
     net.iterator_valid = partial(feed.batches, training=False)
     net.predict_nonlinearity = feed.probabilities
