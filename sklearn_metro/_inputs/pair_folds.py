@@ -41,7 +41,7 @@ def pair_folds(
         units = _linked_sets(pairs, rows)
         sizes = np.bincount(units)
         # Pairs that are nearly all linked, as in a league, can only be split as pairs.
-        if len(sizes) < (cv if cv > 1 else 1 / cv) or 2 * sizes.max() > len(rows):
+        if len(sizes) < max(float(cv), 1 / float(cv)) or 2 * sizes.max() > len(rows):
             units = np.arange(len(rows))
     else:
         check_length("groups", len(groups), len(pairs))

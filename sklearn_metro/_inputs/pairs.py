@@ -1,6 +1,7 @@
 """Pairs of items, which of them won, and how far apart they are."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._tensors import row_blocks
 from .features import Matrix, check_numeric_features, from_torch
 from .folds import Rows
 from .labels import distinct_labels, is_standard
+from .memory import check_memory
 from .weights import check_length
 
 _LAYOUTS = (
@@ -59,7 +61,16 @@ class Pairs:
         if sparse.issparse(self.items):
             return sparse.vstack([a - b for a, b in self.blocks()], format="csr")
         dtype = np.promote_types(self.dtype, np.float32)
-        return np.concatenate([(a - b).astype(dtype) for a, b in self.blocks()])
+        check_memory(
+            math.prod(self.shape) * dtype.itemsize,
+            "The differences of the pairs, which a linear model is fitted on,",
+            "Fit on fewer pairs, or pass estimator=MLPModel(), which reads batches.",
+        )
+        differences, start = np.empty(self.shape, dtype), 0
+        for leaders, partners in self.blocks():
+            differences[start : start + len(leaders)] = leaders - partners
+            start += len(leaders)
+        return differences
 
 
 def check_items(
@@ -83,7 +94,10 @@ def check_items(
         X = check_numeric_features(owner, X, reset=item_shape is None)
     except ValueError as error:
         if "X holds text" in str(error):
-            error.add_note("For pairs of texts, see the guide to PreferenceRanker.")
+            error.add_note(
+                "Both items of a pair need the same encoder; the guide to "
+                "PreferenceRanker shows how."
+            )
         raise
     return _unstack(X, item_shape or given)
 
@@ -136,7 +150,17 @@ def winner_classes(y: NDArray[Any]) -> NDArray[Any]:
         if not is_standard(labels):
             raise ValueError(f"y has only one class ({labels[0]!r}). {_WINNERS}")
         labels = [min(labels[0], 0), 1]
-    return np.array(labels, dtype=y.dtype)
+    classes = np.array(labels, dtype=y.dtype)
+    # Elsewhere True, or 1 beside -1, often says that the first item won.
+    if labels != [0, 1] or y.dtype == bool:
+        first, second = classes.tolist()
+        warnings.warn(
+            f"Taking {first!r} for a win by the first item, and {second!r} for one by "
+            "the second. If it is the other way round, score_items is upside down. To "
+            "confirm it, pass the winner's position, 0 or 1, as y.",
+            stacklevel=2,
+        )
+    return classes
 
 
 def check_pair_distance(

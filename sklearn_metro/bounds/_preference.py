@@ -16,7 +16,7 @@ def ranking_certificate(
     differences: ArrayLike,
     *,
     loss: str | MarginLoss = "logistic",
-    margin: float = 0.0,
+    margin: float | None = None,
     pair_distance: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> float:
@@ -34,7 +34,7 @@ def ranking_certificate(
         Each winner's score minus the loser's.
     loss : str or MarginLoss, default="logistic"
         The margin loss.
-    margin : float, default=0.0
+    margin : float, default=None
         The margin at distance 1, as in :func:`~sklearn_metro.losses.preference_loss`.
     pair_distance : array-like of shape (n_pairs,), default=None
         How far apart each pair's items are. None is 1 for all.

@@ -15,6 +15,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._inputs.folds import Fold
 from .._inputs.labels import check_known_labels, check_labels
 from .._inputs.pair_folds import pair_folds
 from .._inputs.pairs import (
@@ -29,7 +30,7 @@ from .._inputs.pairs import (
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight
 from .._search._cross_fit import CrossFitter
-from .._search._ranking import fit_scorer, held_out_accuracy, pair_accuracy
+from .._search._ranking import held_out_accuracy, pair_accuracy, ranking_objective
 from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..losses._names import get_loss
@@ -39,6 +40,7 @@ from ..models._objectives import Task
 from ..models._pairs import PairModel
 from ..models._resolve import blend_scores, require, resolve_model
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
+from ._progress import Progress
 
 
 def _gives_probabilities(ranker: "PreferenceRanker") -> bool:
@@ -97,6 +99,8 @@ default="cosine"
     n_jobs : int, default=None
         How many networks are fitted at once. A linear model fits its folds together,
         on torch's threads.
+    verbose : int, default=0
+        Above 0, a line is printed for each stage of the fit.
 
     Attributes
     ----------
@@ -157,6 +161,7 @@ default="cosine"
         "loss": "no_validation",
         "margin": [Interval(Real, 0, None, closed="left")],
         "distance": [StrOptions({"precomputed", *DISTANCES}), callable],
+        "verbose": ["verbose"],
     }
 
     classes_: NDArray[Any]
@@ -173,6 +178,7 @@ default="cosine"
         device: DeviceLike = None,
         random_state: RandomStateLike = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
     ) -> None:
         self.estimator = estimator
         self.loss = loss
@@ -182,6 +188,7 @@ default="cosine"
         self.device = device
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     @atomic_fit
     def fit(
@@ -204,7 +211,7 @@ default="cosine"
         y : array-like of shape (n_pairs,)
             The position of the winner: **0 if the first item won, 1 if the second**.
             All may be the same. Of two other labels, the one that sorts first stands
-            for the first item.
+            for the first item, and a warning says so.
         sample_weight : array-like of shape (n_pairs,), default=None
             Non-negative weights of the pairs.
         pair_distance : array-like of shape (n_pairs,), default=None
@@ -240,15 +247,29 @@ default="cosine"
         mean = float(np.average(distance, weights=weight))
         self.margin_scale_ = self.margin / mean if mean > 0 else 0.0
 
-        folds = pair_folds(self.cv, pairs, weight, groups=groups, seed=seed)
         won, monitor = np.ones(len(pairs), bool), partial(held_out_accuracy, weight)
         task = Task(pairs, weight, weighted, won, None, monitor, device, self.n_jobs)
-        fitter = CrossFitter(PairModel(model), task, folds, seed)
-        self.estimators_, alpha = fit_scorer(
-            fitter, loss, self.margin_scale_ * distance
-        )
-        self.alpha_ = math.nan if alpha is None else alpha
+        rows = np.flatnonzero(weight)
+        fitter = CrossFitter(PairModel(model), task, [Fold(rows, rows[:0])], seed)
+        trainer = fitter.trainer
+        searches = len(trainer.penalties) > 1
+        if searches or not trainer.batched:
+            folds = pair_folds(self.cv, pairs, weight, groups=groups, seed=seed)
+            fitter = fitter.with_folds(folds)
+
+        progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
+        objective = ranking_objective(loss, self.margin_scale_ * distance, weight)
+        with progress.step("fit"):
+            fit = fitter.tune_penalty(objective)
+        if searches:
+            with progress.step("refit"):
+                fit = fit._replace(states=[fitter.refit(fit)])
+        trainer.warn_if_unconverged(fit.states)
+
+        self.estimators_ = trainer.export(fit.mean()).members
+        self.alpha_ = math.nan if fit.objective.alpha is None else fit.objective.alpha
         self.item_shape_ = pairs.shape[1:]
+        progress.finish()
         return self
 
     def score_items(self, X: Any) -> NDArray[np.float64]:

@@ -27,7 +27,7 @@ def preference_loss(
     *,
     loss: str | MarginLoss = "logistic",
     beta: float = 1.0,
-    margin: float = 0.0,
+    margin: float | None = None,
     pair_distance: Tensor | None = None,
     lengths: tuple[Tensor, Tensor] | None = None,
     sample_weight: Tensor | None = None,
@@ -37,9 +37,9 @@ def preference_loss(
 
     ``u`` is ``beta`` times the chosen item's score minus the rejected item's, each less
     its reference if there is one. With the logistic loss this is Bradley-Terry on
-    scores, DPO on four log-probabilities, SA-DPO with a ``margin`` and
-    ``pair_distance`` as well, and SimPO with ``lengths``, a ``margin`` and no
-    reference. Read more in the :ref:`guide <preference>`.
+    scores, DPO on four log-probabilities, SA-DPO with a ``pair_distance`` as well, and
+    SimPO with ``lengths``, a ``margin`` and no reference. Read more in the
+    :ref:`guide <preference>`.
 
     Parameters
     ----------
@@ -56,8 +56,9 @@ def preference_loss(
     beta : float, default=1.0
         The factor on the lead, above 0; 0.1 is usual for DPO. It does not multiply the
         margin.
-    margin : float, default=0.0
-        The lead that a pair at distance 1 is asked for, 0 or more.
+    margin : float, default=None
+        The lead that a pair at distance 1 is asked for, 0 or more. None is 1 if there
+        is a ``pair_distance``, and 0 otherwise.
     pair_distance : Tensor of shape (n_pairs,), default=None
         How far apart each pair's items are; it gets no gradient. None is 1 for all, a
         uniform margin. Divide the distances by their mean over the *whole* training
@@ -84,7 +85,7 @@ def preference_loss(
     >>> policy = torch.tensor([-20.0]), torch.tensor([-31.0])
     >>> reference = torch.tensor([-22.0]), torch.tensor([-28.0])
     >>> distance = torch.tensor([0.5])
-    >>> preference_loss(*policy, *reference, beta=0.1, margin=1.0, pair_distance=distance)
+    >>> preference_loss(*policy, *reference, beta=0.1, pair_distance=distance)
     tensor(0.6931)
     """
     _check_parameter("beta", beta)
@@ -123,8 +124,12 @@ def _reward(
     return reward
 
 
-def pair_margins(margin: float, pair_distance: Tensor | None, like: Tensor) -> Tensor:
+def pair_margins(
+    margin: float | None, pair_distance: Tensor | None, like: Tensor
+) -> Tensor:
     """Return each pair's margin, in the shape and precision of ``like``."""
+    if margin is None:
+        margin = 0.0 if pair_distance is None else 1.0
     if not (isinstance(margin, Real) and 0 <= margin < math.inf):
         raise ValueError(
             f"margin must be a number, 0 or more; got {margin!r}. For a margin that "
