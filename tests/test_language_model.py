@@ -87,6 +87,13 @@ def test_batches_hold_each_pair_once_and_few_texts():
     assert sum(any(p.chosen.prompt == (4,) for p in batch) for batch in batches) == 1
 
 
+def test_no_group_is_on_both_sides_of_the_split():
+    records = [{"prompt": str(i // 3), "group": i // 6} for i in range(60)]
+    train, test = sa_dpo.split(records, n_prompts=14, n_test=10, seed=0)
+    assert (len(train), len(test)) == (14 * 3, 10)
+    assert {r["group"] for r in train}.isdisjoint(r["group"] for r in test)
+
+
 def test_the_command_saves_a_tuned_model(policy, tmp_path, capsys):
     file, folder = write(tmp_path / "pairs.jsonl", RECORDS), str(tmp_path / "tuned")
     sa_dpo.main([file, "--batch-texts", "2", "--output", folder])

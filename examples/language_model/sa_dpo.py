@@ -143,22 +143,34 @@ def parse_arguments(argv):
     return options
 
 
-def main(argv=None):
-    """Train, and report the accuracy on held-out prompts."""
-    options = parse_arguments(argv)
-    records = read_pairs(options.file)
+def split(records, n_prompts, n_test, seed):
+    """Return the records of some training prompts, and some of held-out groups."""
     groups = [str(record.get("group", record["prompt"])) for record in records]
     if len(set(groups)) < 2:
         raise ValueError("The file needs two prompts or groups: one is held out.")
-    splitter = GroupShuffleSplit(1, test_size=0.2, random_state=options.seed)
-    train, test = next(splitter.split(records, groups=groups))
-    test = np.random.default_rng(options.seed).permutation(test)[: options.test_pairs]
+    splitter = GroupShuffleSplit(1, test_size=0.2, random_state=seed)
+    train, test = (
+        [records[i] for i in np.random.default_rng(seed).permutation(rows)]
+        for rows in next(splitter.split(records, groups=groups))
+    )
+    prompts = set(islice(dict.fromkeys(r["prompt"] for r in train), n_prompts))
+    return [record for record in train if record["prompt"] in prompts], test[:n_test]
+
+
+def main(argv=None):
+    """Train, and report the accuracy on held-out prompts."""
+    options = parse_arguments(argv)
+    # No more of a large file is embedded than the steps can use.
+    n_prompts = options.max_steps * max(options.batch_texts // 2, 1)
+    records = read_pairs(options.file)
+    train, test = split(records, n_prompts, options.test_pairs, options.seed)
 
     model, tokenizer = load_policy(options.model, options.trained_blocks)
     model.to(options.device)
-    pairs = make_pairs(records, tokenizer, options.encoder, options.max_tokens)
-    epoch = batches([pairs[i] for i in train], options.batch_texts, options.seed)
-    steps, held_out = list(islice(epoch, options.max_steps)), [pairs[i] for i in test]
+    pairs = make_pairs(train + test, tokenizer, options.encoder, options.max_tokens)
+    steps = list(batches(pairs[: len(train)], options.batch_texts, options.seed))
+    np.random.default_rng(options.seed).shuffle(steps)
+    steps, held_out = steps[: options.max_steps], pairs[len(train) :]
     # The model is its own reference until the first step, so no copy of it is needed.
     with torch.no_grad():
         reference = score_texts(model, [p for part in (*steps, held_out) for p in part])
