@@ -2,14 +2,18 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import paired_cosine_distances
 from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_metro import PreferenceRanker
 from sklearn_metro._inputs import memory
@@ -101,6 +105,29 @@ def test_distances_and_groups_in_a_search(routing):
     direct = GridSearchCV(PreferenceRanker(), {"margin": [0, 2]}, cv=cv)
     scores = direct.fit(X, y, groups=groups).cv_results_["mean_test_score"]
     assert_array_equal(search.cv_results_["mean_test_score"], scores)
+
+
+def pair_up(items):
+    return items.reshape(items.shape[0] // 2, -1)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_the_guides_text_pipeline_in_a_search_with_routed_groups(frame):
+    topics = np.arange(60) // 3
+    words = np.array([["facts", "rant"], ["rant", "facts"]])[y[:60]]
+    texts = [
+        [f"{w} topic{t}" for w in pair] for pair, t in zip(words, topics, strict=True)
+    ]
+    texts = frame(dict(zip("ab", zip(*texts, strict=True), strict=True)))
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(
+            FunctionTransformer(np.ravel),
+            TfidfVectorizer(),
+            FunctionTransformer(pair_up),
+            PreferenceRanker(cv=GroupKFold(2)).set_fit_request(groups=True),
+        )
+        search = GridSearchCV(pipeline, {}, cv=GroupKFold(2), error_score="raise")
+        assert search.fit(texts, y[:60], groups=topics).best_score_ == 1
 
 
 def round_robins(n_sets, size):
