@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 CONSTRAINTS ?= constraints.txt
 SETUP := setup.cfg $(CONSTRAINTS)
 
-.PHONY: demo test test-oldest test-newest lint docs check-wheel benchmarks
+.PHONY: demo test test-all test-oldest test-newest lint docs check-wheel benchmarks
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,9 @@ test-oldest:
 test-newest:
 	rm -rf .venv-newest
 	$(MAKE) test VENV=.venv-newest CONSTRAINTS=/dev/null
+
+# Also the language-model example, which downloads two models from huggingface.co.
+test-all: $(VENV)/.extra-llm test
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
@@ -41,11 +44,12 @@ check-wheel: $(VENV)/.extra-lint
 	rm -rf .venv-wheel
 
 # make benchmarks DATA=/path/to/data
-benchmarks: $(VENV)/.extra-benchmarks
+benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.binary $(or $(DATA),$(error Set DATA to the data folder))
 	$(BIN)/python -m benchmarks.multilabel $(DATA)
 	$(BIN)/python -m benchmarks.macro_at_k $(DATA)
 	$(BIN)/python -m benchmarks.deferral $(DATA)
+	$(BIN)/python -m benchmarks.preference $(DATA)
 
 $(VENV)/.base: $(SETUP)
 	$(PYTHON) -m venv $(VENV)

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
         MacroAtKClassifier,
         METROClassifier,
         MMOClassifier,
+        PreferenceRanker,
         TwoStageDeferral,
     )
 
@@ -20,6 +21,7 @@ __all__ = [
     "METROClassifier",
     "MMOClassifier",
     "MacroAtKClassifier",
+    "PreferenceRanker",
     "TwoStageDeferral",
 ]
 

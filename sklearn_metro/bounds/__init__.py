@@ -4,6 +4,7 @@ from ._bound import ConsistencyBound
 from ._consistency import consistency_bound, find_counterexample
 from ._costs import cost_sensitive_bound, deferral_bound, label_set_bound
 from ._dimension import f1_dimensions
+from ._preference import margin_capacity_profile, ranking_certificate
 from ._regret import conditional_regret, minimizability_gap
 
 __all__ = [
@@ -15,5 +16,7 @@ __all__ = [
     "f1_dimensions",
     "find_counterexample",
     "label_set_bound",
+    "margin_capacity_profile",
     "minimizability_gap",
+    "ranking_certificate",
 ]

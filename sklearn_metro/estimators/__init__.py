@@ -5,11 +5,13 @@ from ._example_f import ExampleFClassifier
 from ._macro_at_k import MacroAtKClassifier
 from ._metro import METROClassifier
 from ._mmo import MMOClassifier
+from ._preference import PreferenceRanker
 
 __all__ = [
     "ExampleFClassifier",
     "METROClassifier",
     "MMOClassifier",
     "MacroAtKClassifier",
+    "PreferenceRanker",
     "TwoStageDeferral",
 ]

@@ -27,6 +27,7 @@ from ._multiclass import (
     SumLoss,
 )
 from ._multilabel import MultilabelMetricLoss, label_set_loss
+from ._preference import preference_loss
 
 __all__ = [
     "CompSumLoss",
@@ -50,6 +51,7 @@ __all__ = [
     "cost_sensitive_loss",
     "label_set_loss",
     "one_vs_all_deferral_loss",
+    "preference_loss",
     "softmax_deferral_loss",
     "two_stage_deferral_loss",
 ]

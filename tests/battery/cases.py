@@ -10,6 +10,7 @@ from sklearn.utils import get_tags
 
 import sklearn_metro
 from tests.data import imbalanced, multilabel
+from tests.preference_data import choices, side_by_side
 
 ESTIMATORS = [getattr(sklearn_metro, name) for name in sklearn_metro.__all__]
 
@@ -18,6 +19,9 @@ every_estimator = pytest.mark.parametrize("Estimator", ESTIMATORS)
 
 def problem(Estimator):
     """Return X and y."""
+    if Estimator is sklearn_metro.PreferenceRanker:
+        X, y = choices()
+        return side_by_side(X), y
     is_multilabel = get_tags(Estimator()).classifier_tags.multi_label
     return multilabel() if is_multilabel else imbalanced()
 

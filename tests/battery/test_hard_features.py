@@ -86,6 +86,8 @@ def test_sparse_input_is_not_tidied_in_place(Estimator):
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_unscaled_constant_and_duplicated_features(Estimator, container):
+    if Estimator.__name__ == "PreferenceRanker":
+        pytest.skip("both items need the same columns; see tests/estimators")
     X, y = problem(Estimator)
     messy = np.column_stack(
         [X * [1e7, 1e-6, 1, 1, 1] + 3, X[:, 2], np.full(len(X), 0.1)]

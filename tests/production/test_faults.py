@@ -62,6 +62,8 @@ class GivesNaN(LogisticRegression):
     ids=["interrupt", "divergence", "error", "nan"],
 )
 def test_a_failed_fit_leaves_the_estimator_as_it_was(Estimator, model, error, cause):
+    if Estimator.__name__ == "PreferenceRanker" and not isinstance(model, TorchModel):
+        error, cause = ValueError, "both items at once"
     X, y, extra = problem(Estimator)
     fresh, fitted = Estimator(), fit(Estimator, {"cv": 2})[0]
     expected, random_state = finest(fitted, X), torch.get_rng_state()

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import Subset
 
 from ..._inputs.folds import Rows
+from ..._inputs.pairs import Pairs
 from ..._tensors import row_blocks, to_tensor
 from .._base import Job
 from .._objectives import Task, dense
@@ -39,6 +40,7 @@ class Feed:
         self._weight = task.weight / task.weight[job.fold.train].mean()
         self.team, self.n_outputs, self._X = team, objective.n_outputs, task.X
         self._outputs, self._random = task.outputs, np.random.default_rng(job.seed)
+        self._paired = isinstance(task.X, Pairs)
         self.shown_labels = objective.targets[:, : self.n_outputs]
         if task.outputs == "binary":
             self.shown_labels = task.labels.astype(np.int64)
@@ -73,8 +75,9 @@ class Feed:
         return self.team.mean((losses * self._weights(*batch)).mean())
 
     def scores(self, outputs: Any) -> Tensor:
-        """Return the raw scores in what the module returned."""
-        return output_scores(outputs, self.activation, self.n_outputs)
+        """Return the raw scores in what the module returned; of pairs, the leads."""
+        scores = output_scores(outputs, self.activation, self.n_outputs)
+        return scores[0::2] - scores[1::2] if self._paired else scores
 
     def probabilities(self, outputs: Any) -> Tensor:
         """Return what a classifier's scoring callbacks expect of ``predict_proba``."""
