@@ -1,0 +1,1 @@
+"""Train a model's token scores together with the transitions between tags."""
