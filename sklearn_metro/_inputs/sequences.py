@@ -116,10 +116,14 @@ def check_sequences(data: Any, name: str) -> tuple[list[Any], Rows]:
     data = from_torch(data)
     is_table = hasattr(data, "columns") or sparse.issparse(data)
     if is_table or not isinstance(data, Iterable) or isinstance(data, str | Mapping):
-        raise TypeError(f"{name} must be a list of sequences; got {type(data).__name__}.")
+        raise TypeError(
+            f"{name} must be a list of sequences; got {type(data).__name__}."
+        )
     sequences = [from_torch(sequence) for sequence in data]
     for i, sequence in enumerate(sequences):
-        if not isinstance(sequence, Sized) or isinstance(sequence, str | bytes | Mapping):
+        if not isinstance(sequence, Sized) or isinstance(
+            sequence, str | bytes | Mapping
+        ):
             raise TypeError(
                 f"{name} must be a list of sequences, each with an entry for each token, "
                 f"but {name}[{i}] is of type {type(sequence).__name__}. For a single "

@@ -69,7 +69,9 @@ def _named_values(token: Any, prefix: str) -> Iterator[tuple[str, float]]:
             yield f"{name}:{value}", 1.0
         elif isinstance(value, _NUMBERS):
             if not abs(number := float(value)) < np.inf:
-                raise ValueError(f"the feature {name!r} is NaN or infinity. Leave it out.")
+                raise ValueError(
+                    f"the feature {name!r} is NaN or infinity. Leave it out."
+                )
             if number:
                 yield name, number
         elif isinstance(value, bytes):

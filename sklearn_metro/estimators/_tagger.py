@@ -33,8 +33,8 @@ from ..models._tagging._fit import check_chain_model, fit_chain
 from ..models._tagging._objective import chain_loss
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 
-# Up to this many tags an exact CRF costs little more than the sampled loss.
-_MOST_CRF_TAGS = 100
+# Up to this many tags the exact CRF is worth its few times the sampled loss's cost.
+_MOST_CRF_TAGS = 200
 # How many token scores are decoded at a time.
 _BLOCK_SCORES = 2**20
 
@@ -53,14 +53,14 @@ class SequenceTagger(ModelEstimator):
         :class:`~sklearn_metro.models.LinearModel`. That is trained here by Adagrad, with
         sparse updates: its ``max_iter`` counts epochs; it stops once three epochs have
         gained less than ``sqrt(tol)`` of the first one's loss; and ``alpha="auto"`` is
-        0.1 over the number of tokens, without a search. A network's ``batch_size``
+        0.01 over the number of tokens, without a search. A network's ``batch_size``
         counts sequences.
     loss : {"auto", "linear_core", "crf", "hinge"} or LinearCore, default="auto"
         "crf" is the likelihood of a conditional random field and "hinge" the loss of a
         structured SVM; for both, a token costs the square of the number of tags.
         "linear_core" compares each token's true tag with a few drawn ones, between its
         true neighbours (:func:`~sklearn_metro.losses.single_site_loss`). "auto" is "crf"
-        for up to 100 tags, and "linear_core" beyond.
+        for up to 200 tags, and "linear_core" beyond.
     n_negatives : int, default=16
         How many tags Linear-Core draws for a token in each epoch. If there are no more
         wrong tags than this, it takes them all.
@@ -238,7 +238,9 @@ class SequenceTagger(ModelEstimator):
         weight = _check_weight(sample_weight, lengths).repeat(lengths)
         tags = check_tags(y, lengths)
         distinct_labels(tags, self.classes_)  # Refuses strings against numbers.
-        return float(np.average(self._decode(sequences, lengths) == tags, weights=weight))
+        return float(
+            np.average(self._decode(sequences, lengths) == tags, weights=weight)
+        )
 
     def _corpus(self, X: Any, y: Any, sample_weight: Any, model: Model) -> Corpus:
         """Check the training data; a sequence without weight becomes an empty one."""
@@ -285,7 +287,9 @@ class SequenceTagger(ModelEstimator):
             return self.classes_[:0]
         members, n_tags = self.estimators_, len(self.classes_)
         tokens = self._tokens(sequences, lengths, members[0], reset=False)
-        blend = Blend(members, np.full(len(members), 1 / len(members)), np.zeros(n_tags))
+        blend = Blend(
+            members, np.full(len(members), 1 / len(members)), np.zeros(n_tags)
+        )
         device = self._prediction_device()
         transitions = to_tensor(self.transitions_, torch.float32, device)
         codes = np.empty(lengths.sum(), dtype=np.intp)

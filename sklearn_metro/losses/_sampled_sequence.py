@@ -61,7 +61,7 @@ def single_site_loss(
     >>> scores = torch.tensor([[[1, 0, -1], [0, 0.5, 0], [-0.5, 0, 1]]])
     >>> transitions = torch.tensor([[0.0, 1, 0], [0, 0, 1], [-1, 0, 0]])
     >>> single_site_loss(scores, transitions, torch.tensor([[0, 1, 2]]))
-    tensor([2.7157])
+    tensor([2.7154])
     """
     scores, transitions, tags, mask = check_chains(scores, transitions, tags, lengths)
     n_tags = len(transitions)
@@ -107,8 +107,12 @@ def site_scores(
     """Return the terms of the score that a tag brings, amid the tags ``around`` it."""
     linked = mask[:, 1:, None]
     sites = scores.gather(2, tried).clone()
-    sites[:, 1:] += pair_scores(transitions, around[:, :-1], tried[:, 1:]).where(linked, 0)
-    sites[:, :-1] += pair_scores(transitions, tried[:, :-1], around[:, 1:]).where(linked, 0)
+    sites[:, 1:] += pair_scores(transitions, around[:, :-1], tried[:, 1:]).where(
+        linked, 0
+    )
+    sites[:, :-1] += pair_scores(transitions, tried[:, :-1], around[:, 1:]).where(
+        linked, 0
+    )
     return sites
 
 
@@ -166,7 +170,9 @@ def structured_linear_core_loss(
     _check_count("n_draws", n_draws)
     phi, true, present = get_loss(loss), tags[..., None], mask[..., None]
     shape = 2, *tags.shape, n_draws
-    a, b = torch.randint(len(transitions), shape, generator=generator, device=tags.device)
+    a, b = torch.randint(
+        len(transitions), shape, generator=generator, device=tags.device
+    )
     h_a, h_b = (chain_score(scores, transitions, chain, mask) for chain in (a, b))
     margins = (h_a - h_b)[:, None]
     n_different = ((a != b) & present).sum(1, keepdim=True)

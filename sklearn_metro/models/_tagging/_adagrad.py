@@ -17,7 +17,9 @@ _FIRST_SQUARE = 0.1
 class Table:
     """Weights with a column for each tag, and the sums of their squared slopes."""
 
-    def __init__(self, n_rows: int, n_tags: int, rate: float, device: torch.device) -> None:
+    def __init__(
+        self, n_rows: int, n_tags: int, rate: float, device: torch.device
+    ) -> None:
         self.values = torch.zeros(n_rows, n_tags, dtype=torch.float32, device=device)
         self._squares, self._rate = torch.full_like(self.values, _FIRST_SQUARE), rate
 
@@ -30,7 +32,9 @@ class Table:
         """Update some distinct rows."""
         squares = self._squares.index_select(0, rows).addcmul_(slopes, slopes)
         self._squares.index_copy_(0, rows, squares)
-        self.values.index_add_(0, rows, squares.rsqrt_().mul_(slopes), alpha=-self._rate)
+        self.values.index_add_(
+            0, rows, squares.rsqrt_().mul_(slopes), alpha=-self._rate
+        )
 
     def step_entries(self, entries: Tensor, slopes: Tensor) -> None:
         """Update the weights at some flat indices, which may repeat."""
@@ -90,14 +94,18 @@ class SparseTokens:
             return _product(*self._by_token, table.values)
         _, starts, values = self._by_token
         weights = table.values.take(self._entries(table, tried))
-        return _product(torch.arange(len(values), device=tried.device), starts, values, weights)
+        return _product(
+            torch.arange(len(values), device=tried.device), starts, values, weights
+        )
 
     def step(self, table: Table, slopes: Tensor, tried: Tensor | None = None) -> None:
         """Update the weights, given the slopes by those scores."""
         if tried is None:
             table.step_rows(self._used, _product(*self._by_feature, slopes))
         else:
-            slopes = slopes.index_select(0, self._owners).mul_(self._by_token[2][:, None])
+            slopes = slopes.index_select(0, self._owners).mul_(
+                self._by_token[2][:, None]
+            )
             table.step_entries(self._entries(table, tried), slopes)
 
     def _entries(self, table: Table, tried: Tensor) -> Tensor:

@@ -27,10 +27,11 @@ from ._adagrad import DenseTokens, SparseTokens, Table
 from ._objective import TRANSITION_LIMIT, ChainLoss, ExactLoss, FittedChain, SampledLoss
 
 # Adagrad's step size for the transitions, and for tokens whose features have norm 1.
-_TRANSITION_RATE, _TOKEN_RATE = 0.3, 0.85
+_TRANSITION_RATE, _TOKEN_RATE = 0.2, 1.2
 # With alpha="auto", the penalty beside the summed loss: a normal prior's precision.
-_PRIOR = 0.1
-_STEPS_IN_EPOCH, _LARGEST_BATCH = 64, 2048
+_PRIOR = 0.01
+# Batches are sized for this many steps in an epoch, within these numbers of tokens.
+_STEPS_IN_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH = 64, 32, 2048
 _PATIENCE = 3
 # In units of a feature. Only an outlier that the moments left out lies farther away.
 _FARTHEST = 1e4
@@ -49,7 +50,13 @@ class LinearChain:
     """The weights of a linear chain, and the batches that train them."""
 
     def __init__(
-        self, model: LinearModel, corpus: Corpus, size: int, seed: int, device: torch.device
+        self,
+        model: LinearModel,
+        corpus: Corpus,
+        *,
+        seed: int,
+        device: torch.device,
+        batch_tokens: int | None = None,
     ) -> None:
         X, n_tags = corpus.sequences.X, corpus.n_tags
         check_memory(
@@ -61,7 +68,7 @@ class LinearChain:
         self._random = np.random.default_rng(seed)
         weight = corpus.token_weight
         self._weight = weight / weight[weight > 0].mean()
-        self.n_tokens = np.count_nonzero(weight)
+        self.n_tokens = int(np.count_nonzero(weight))
 
         moments = feature_moments(X, weight)
         centred = (moments.density > 0.5) * model.fit_intercept
@@ -74,6 +81,9 @@ class LinearChain:
 
         self.table = Table(X.shape[1] + 1, n_tags, _TOKEN_RATE / norm, device)
         self.transitions = Table(n_tags, n_tags, _TRANSITION_RATE, device)
+        size = batch_tokens or min(
+            max(self.n_tokens // _STEPS_IN_EPOCH, _SMALLEST_BATCH), _LARGEST_BATCH
+        )
         rows = self._random.permutation(np.flatnonzero(corpus.weight))
         self.batches = [self._batch(b) for b in corpus.sequences.batches(rows, size)]
 
@@ -85,7 +95,9 @@ class LinearChain:
         strength = alpha * self.n_tokens
         n_parts = min(max(math.ceil(strength), 1), len(self.batches))
         total = self.table.values.new_zeros(())
-        for part in np.array_split(self._random.permutation(len(self.batches)), n_parts):
+        for part in np.array_split(
+            self._random.permutation(len(self.batches)), n_parts
+        ):
             for i in part:
                 total += self.step(loss, self.batches[i])
             if strength:
@@ -104,7 +116,9 @@ class LinearChain:
         scores = features.scores(self.table).requires_grad_()
         transitions = self.transitions.values.detach().requires_grad_()
         with torch.enable_grad():
-            losses = loss(layout.pad(scores), transitions, layout.pad(tags), layout.mask)
+            losses = loss(
+                layout.pad(scores), transitions, layout.pad(tags), layout.mask
+            )
             total = losses @ layout.pad(weight)[:, 0]
             by_score, by_transition = torch.autograd.grad(total, (scores, transitions))
         features.step(self.table, by_score)
@@ -117,7 +131,9 @@ class LinearChain:
         tried, shares = loss.draw(tags, self._random)
         # The transitions into each candidate and out of it, where it has a neighbour.
         n_tags, true = self._corpus.n_tags, tags[:, None]
-        links = torch.stack([true.roll(1) * n_tags + tried, tried * n_tags + true.roll(-1)])
+        links = torch.stack(
+            [true.roll(1) * n_tags + tried, tried * n_tags + true.roll(-1)]
+        )
         follows = layout.slots % layout.mask.shape[1] > 0
         linked = torch.stack([follows, follows.roll(-1)])[..., None].to(weight.dtype)
         sites = features.scores(self.table, tried)
@@ -158,14 +174,17 @@ class LinearChain:
 
 
 def fit_linear(
-    model: LinearModel, corpus: Corpus, loss: ChainLoss, *, seed: int, device: torch.device
+    model: LinearModel,
+    corpus: Corpus,
+    loss: ChainLoss,
+    *,
+    seed: int,
+    device: torch.device,
 ) -> FittedChain:
     """Train on all sequences, until the loss has stopped falling."""
     evidence = float(as_row_counts(corpus.token_weight).sum())
     alpha = _PRIOR / evidence if isinstance(model.alpha, str) else float(model.alpha)
-    corpus = corpus.merge_repeats()
-    size = min(np.count_nonzero(corpus.token_weight) // _STEPS_IN_EPOCH, _LARGEST_BATCH)
-    chain = LinearChain(model, corpus, size, seed, device)
+    chain = LinearChain(model, corpus.merge_repeats(), seed=seed, device=device)
     losses: list[float] = []
     while len(losses) < model.max_iter:
         losses.append(chain.epoch(loss, alpha))
@@ -174,7 +193,8 @@ def fit_linear(
                 "The loss is not finite. Scale X, or leave standardize at 'auto'."
             )
         earlier, recent = losses[:-_PATIENCE], losses[-_PATIENCE:]
-        if earlier and min(earlier) - min(recent) < math.sqrt(model.tol) * losses[0]:
+        gain = max(min(earlier, default=math.inf) - min(recent), 0)
+        if gain < math.sqrt(model.tol) * losses[0]:
             break
     else:
         warnings.warn(

@@ -22,7 +22,13 @@ from ..._tensors import CPU, to_numpy, to_tensor
 from ...losses._comp_sum import in_full_precision
 from ...losses._sampled_sequence import site_scores
 from .._base import Job, ScoringModel
-from .._network._forward import Reader, Trained, final_activation, output_scores, reader_for
+from .._network._forward import (
+    Reader,
+    Trained,
+    final_activation,
+    output_scores,
+    reader_for,
+)
 from .._network._trainer import AdamModel, NetworkModel, NetworkTrainer
 from .._objectives import RowObjective, Task
 from ._objective import TRANSITION_LIMIT, ChainLoss, FittedChain, SampledLoss
@@ -59,7 +65,9 @@ class _ChainModule(nn.Module):
         self._random = np.random.default_rng(torch.initial_seed())
 
     def transitions(self) -> Tensor:
-        return (_TRANSITION_SCALE * self.links).clamp(-TRANSITION_LIMIT, TRANSITION_LIMIT)
+        return (_TRANSITION_SCALE * self.links).clamp(
+            -TRANSITION_LIMIT, TRANSITION_LIMIT
+        )
 
     def forward(self, batch: Tensor) -> Tensor:
         corpus, device = self._problem.corpus, batch.device
@@ -102,12 +110,21 @@ class _ChainNetwork(NetworkModel):
         return Reader(torch.long)
 
     def _net(self, X: Any, n_outputs: int) -> Any:
-        corpus = self.problem.corpus
-        net = self.model._net(corpus.sequences.X, corpus.n_tags)
-        net.module = _ChainModule(net.module, self.problem)
-        if self.model.batch_size == "auto":
-            net.batch_size = min(max(len(X) // 32, 4), 64)
-        return net
+        from .._network._skorch import new_net
+
+        model, corpus = self.model, self.problem.corpus
+        automatic = min(max(len(X) // 16, 4), 64)
+        return new_net(
+            _ChainModule(
+                model._module(corpus.sequences.X, corpus.n_tags), self.problem
+            ),
+            alpha=model.alpha,
+            learning_rate=model.learning_rate,
+            batch_size=automatic
+            if model.batch_size == "auto"
+            else int(model.batch_size),
+            epochs=model.max_epochs,
+        )
 
     def _patience(self) -> float:
         return self.model._patience()
@@ -141,7 +158,10 @@ def fit_networks(
     task = Task(indices, corpus.weight, monitor=monitor, device=device, n_jobs=n_jobs)
     objective = RowObjective(_own_loss, np.zeros((len(indices), 2)), 2)
     states = network._trainer(task).fit(
-        [Job(objective, fold, child_seed(seed, i), None) for i, fold in enumerate(folds)]
+        [
+            Job(objective, fold, child_seed(seed, i), None)
+            for i, fold in enumerate(folds)
+        ]
     )
     NetworkTrainer(model, tokens).warn_if_unconverged(states)
     modules: list[Any] = [state.module for state in states]
@@ -160,4 +180,6 @@ def _own_loss(outputs: Tensor, targets: Tensor) -> Tensor:
 def _accuracy(
     weight: NDArray[np.float64], lengths: Rows, outputs: Tensor, rows: Rows
 ) -> float:
-    return float(weight[rows] @ to_numpy(outputs[:, 1]) / (weight[rows] @ lengths[rows]))
+    return float(
+        weight[rows] @ to_numpy(outputs[:, 1]) / (weight[rows] @ lengths[rows])
+    )

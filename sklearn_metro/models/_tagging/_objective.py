@@ -40,7 +40,9 @@ class SampledLoss(NamedTuple):
         counts = random.multinomial(tags.numel() * self.n_negatives, self.proposal)
         draws = random.permutation(np.arange(len(counts)).repeat(counts))
         shape = *tags.shape, self.n_negatives
-        return candidates(tags, to_tensor(draws, torch.long, tags.device).view(shape), proposal)
+        return candidates(
+            tags, to_tensor(draws, torch.long, tags.device).view(shape), proposal
+        )
 
     def value_and_slopes(self, sites: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return each token's loss, and its slopes by the scores of its candidates.
