@@ -82,7 +82,7 @@ class Training:
 def steps(folder: Path) -> None:
     """Time a training step: the scores, the loss, its gradient and the update."""
     rows = {}
-    for n_tags, size in (10, 32), (100, 32), (400, 32), (400, 8), (400, 1):
+    for n_tags, size in (10, 32), (100, 32), (400, 32), (400, 15), (400, 1):
         data = hidden_markov(n_tags, 960)
         runs = {loss: Training(loss, *data, 20 * size) for loss in LOSSES}
         times = pd.DataFrame(

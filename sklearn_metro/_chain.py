@@ -33,10 +33,14 @@ def token_mask(scores: Tensor, transitions: Tensor, lengths: Tensor | None) -> T
     return positions < lengths.to(scores.device)[:, None]
 
 
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Return ``values.take(index)``: faster, and with a gradient that repeats on a CPU."""
+    return values.flatten().index_select(0, index.flatten()).view(index.shape)
+
+
 def pair_scores(transitions: Tensor, before: Tensor, after: Tensor) -> Tensor:
-    """Return ``transitions[before, after]``, with a gradient that repeats on a CPU."""
-    index = before * len(transitions) + after
-    return transitions.flatten().gather(0, index.flatten()).view(index.shape)
+    """Return ``transitions[before, after]``."""
+    return take(transitions, before * len(transitions) + after)
 
 
 def chain_score(

@@ -30,7 +30,8 @@ class Layout(NamedTuple):
     def pad(self, values: Tensor) -> Tensor:
         """Turn a row for each token into shape (n_sequences, length, ...), with zeros."""
         padded = values.new_zeros((self.mask.numel(), *values.shape[1:]))
-        return padded.index_copy_(0, self.slots, values).unflatten(0, self.mask.shape)
+        padded.index_copy_(0, self.slots, values)
+        return padded.view(*self.mask.shape, *values.shape[1:])
 
 
 class Sequences(NamedTuple):
@@ -94,7 +95,7 @@ class Corpus(NamedTuple):
         X, starts = self.sequences
         first: dict[bytes, int] = {}
         weight = np.zeros_like(self.weight)
-        for i in np.flatnonzero(self.weight):
+        for i in np.flatnonzero(self.weight).tolist():
             start, stop = starts[i : i + 2]
             digest = blake2b(self.tags[start:stop].tobytes())
             if sparse.issparse(X):

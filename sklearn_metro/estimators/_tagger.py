@@ -256,7 +256,9 @@ class SequenceTagger(ModelEstimator):
         self.classes_ = np.array(classes)
         index = {tag: i for i, tag in enumerate(classes)}
         codes = np.array([index[tag] for tag in tags.tolist()], dtype=np.intp)
-        kept = [s if w else [] for s, w in zip(sequences, weight, strict=True)]
+        kept: list[Any] = [
+            s if w else [] for s, w in zip(sequences, weight, strict=True)
+        ]
         tokens = self._tokens(kept, lengths * (weight > 0), clone(model), reset=True)
         return Corpus(tokens, codes, len(classes), weight)
 

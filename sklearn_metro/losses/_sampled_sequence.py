@@ -5,7 +5,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from .._chain import chain_score, pair_scores
+from .._chain import chain_score, pair_scores, take
 from ._margin import MarginLoss
 from ._names import get_loss
 from ._sequence import check_chains
@@ -97,7 +97,7 @@ def candidates(
     if draws is None:
         tried = (true + torch.arange(n_tags, device=tags.device)) % n_tags
         return tried, proposal.new_ones(()).expand(*tags.shape, n_tags - 1)
-    weights = (draws != true) / (draws.shape[-1] * proposal.take(draws))
+    weights = (draws != true) / (draws.shape[-1] * take(proposal, draws))
     return torch.cat([true, draws], -1), weights
 
 
@@ -182,7 +182,8 @@ def structured_linear_core_loss(
         values = phi(margins) * (n_different - (a != b).long() + (true != b) > 0)
     else:
         values = phi(margins) * (n_different > 0) * (a == true) * len(transitions)
-    return values.where(present, 0).mean(2).sum(1) / mask.sum(1).clamp(min=1)
+    totals: Tensor = values.where(present, 0).mean(2).sum(1)
+    return totals / mask.sum(1).clamp(min=1)
 
 
 def _check_count(name: str, value: int) -> None:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from sklearn_metro._inputs.sequences import Corpus, Sequences
 from sklearn_metro.losses import (
     LinearCore,
     SumLoss,
@@ -16,7 +17,7 @@ from sklearn_metro.losses import (
     structured_hinge_loss,
     structured_linear_core_loss,
 )
-from sklearn_metro.models._tagging._objective import SampledLoss
+from sklearn_metro.models._tagging._objective import SampledLoss, chain_loss
 from tests.tagging_data import every_chain, random_chains
 
 PHI = LinearCore()
@@ -154,7 +155,9 @@ def test_pinning_lowers_the_variance():
 
 
 def test_the_taggers_draws_count_each_wrong_tag_once_on_average():
-    loss = SampledLoss(PHI, 2, np.array([0.1, 0.2, 0.3, 0.4]))
+    tags = np.arange(4).repeat([2, 9, 20, 50])
+    corpus = Corpus(Sequences.of(None, np.array([81])), tags, 4, np.ones(1))
+    loss = chain_loss(PHI, 2, corpus)
     tried, weights = loss.draw(torch.ones(50_000, dtype=int), np.random.default_rng(0))
     for half in slice(25_000), slice(25_000, None):
         counts = torch.bincount(tried[half, 1:].flatten(), weights[half].flatten())
@@ -163,7 +166,9 @@ def test_the_taggers_draws_count_each_wrong_tag_once_on_average():
 
 def test_the_taggers_slopes_are_those_of_the_loss_until_they_are_capped():
     sites = torch.tensor([[4.0, 1, 0, -1], [0, 1, 2, 3]], requires_grad=True)
-    values, slopes = SampledLoss(PHI, 3, None).value_and_slopes(sites.detach(), 1.0)
+    values, slopes = SampledLoss(PHI, 3, None, None).value_and_slopes(
+        sites.detach(), 1.0
+    )
     exact = SumLoss(PHI)(sites, torch.zeros(2, dtype=int)) * torch.tensor([1, 2 / 3])
     assert_close(values, exact)
     assert_close(slopes, torch.autograd.grad(exact.sum(), sites)[0])

@@ -8,6 +8,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from ..._chain import take
 from ..._tensors import to_tensor
 
 # What the sums of squares start from: a slope much smaller than 1 makes a small step.
@@ -21,26 +22,24 @@ class Table:
         self, n_rows: int, n_tags: int, rate: float, device: torch.device
     ) -> None:
         self.values = torch.zeros(n_rows, n_tags, dtype=torch.float32, device=device)
-        self._squares, self._rate = torch.full_like(self.values, _FIRST_SQUARE), rate
+        self._squares, self.rate = torch.full_like(self.values, _FIRST_SQUARE), rate
 
     def step(self, slopes: Tensor) -> None:
         """Update every weight."""
         sizes = self._squares.addcmul_(slopes, slopes).rsqrt()
-        self.values.addcmul_(slopes, sizes, value=-self._rate)
+        self.values.addcmul_(slopes, sizes, value=-self.rate)
 
     def step_rows(self, rows: Tensor, slopes: Tensor) -> None:
         """Update some distinct rows."""
         squares = self._squares.index_select(0, rows).addcmul_(slopes, slopes)
         self._squares.index_copy_(0, rows, squares)
-        self.values.index_add_(
-            0, rows, squares.rsqrt_().mul_(slopes), alpha=-self._rate
-        )
+        self.values.index_add_(0, rows, squares.rsqrt_().mul_(slopes), alpha=-self.rate)
 
     def step_entries(self, entries: Tensor, slopes: Tensor) -> None:
         """Update the weights at some flat indices, which may repeat."""
         entries, slopes = entries.flatten(), slopes.flatten()
         squares = self._squares.view(-1).scatter_add_(0, entries, slopes.square())
-        steps = squares.gather(0, entries).rsqrt_().mul_(slopes).mul_(-self._rate)
+        steps = take(squares, entries).rsqrt_().mul_(slopes).mul_(-self.rate)
         self.values.view(-1).scatter_add_(0, entries, steps)
 
     def shrink(self, strength: float, rows: slice = slice(None)) -> None:
@@ -48,7 +47,7 @@ class Table:
         size = max(2**17 // self.values.shape[1], 1)
         blocks = self.values[rows].split(size), self._squares[rows].split(size)
         for values, squares in zip(*blocks, strict=True):
-            values.div_(squares.rsqrt().mul_(strength * self._rate).add_(1))
+            values.div_(squares.rsqrt().mul_(strength * self.rate).add_(1))
 
 
 class DenseTokens:
@@ -93,7 +92,7 @@ class SparseTokens:
         if tried is None:
             return _product(*self._by_token, table.values)
         _, starts, values = self._by_token
-        weights = table.values.take(self._entries(table, tried))
+        weights = take(table.values, self._entries(table, tried))
         return _product(
             torch.arange(len(values), device=tried.device), starts, values, weights
         )

@@ -16,6 +16,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
+from ..._chain import take
 from ..._inputs.folds import Rows
 from ..._inputs.memory import check_memory
 from ..._inputs.sequences import Corpus, Layout
@@ -103,7 +104,11 @@ class LinearChain:
             if strength:
                 self.table.shrink(strength / n_parts, slice(-1))
                 self.transitions.shrink(strength / n_parts)
-        return float(total) / self.n_tokens
+        if not math.isfinite(mean := float(total) / self.n_tokens):
+            raise ValueError(
+                "The loss is not finite. Scale X, or set standardize=True."
+            )
+        return mean
 
     def step(self, loss: ChainLoss, batch: Batch) -> Tensor:
         """Update the weights on one batch, and return its loss before."""
@@ -137,7 +142,7 @@ class LinearChain:
         follows = layout.slots % layout.mask.shape[1] > 0
         linked = torch.stack([follows, follows.roll(-1)])[..., None].to(weight.dtype)
         sites = features.scores(self.table, tried)
-        sites += self.transitions.values.take(links).mul_(linked).sum(0)
+        sites += take(self.transitions.values, links).mul_(linked).sum(0)
         values, slopes = loss.value_and_slopes(sites, shares)
         slopes *= weight[:, None]
         features.step(self.table, slopes, tried)
@@ -186,25 +191,29 @@ def fit_linear(
     alpha = _PRIOR / evidence if isinstance(model.alpha, str) else float(model.alpha)
     chain = LinearChain(model, corpus.merge_repeats(), seed=seed, device=device)
     losses: list[float] = []
-    while len(losses) < model.max_iter:
+    while len(losses) < model.max_iter - 1 and not _is_flat(losses, model.tol):
         losses.append(chain.epoch(loss, alpha))
-        if not math.isfinite(losses[-1]):
-            raise ValueError(
-                "The loss is not finite. Scale X, or leave standardize at 'auto'."
-            )
-        earlier, recent = losses[:-_PATIENCE], losses[-_PATIENCE:]
-        gain = max(min(earlier, default=math.inf) - min(recent), 0)
-        if gain < math.sqrt(model.tol) * losses[0]:
-            break
-    else:
+    if not _is_flat(losses, model.tol):
         warnings.warn(
             f"LinearModel did not converge in max_iter={model.max_iter} epochs. Raise its "
             "max_iter or tol.",
             ConvergenceWarning,
             stacklevel=2,
         )
+    if losses:  # Short steps in the last epoch take out the noise of the batches.
+        chain.table.rate /= 4
+        chain.transitions.rate /= 4
+    losses.append(chain.epoch(loss, alpha))
     fitted = clone(model)
     fitted.coef_, fitted.intercept_ = chain.in_user_units()
     fitted.n_iter_, fitted.n_features_in_ = len(losses), fitted.coef_.shape[1]
     transitions = to_numpy(chain.transitions.values).astype(np.float64)
     return FittedChain([fitted], transitions, alpha, len(losses))
+
+
+def _is_flat(losses: list[float], tol: float) -> bool:
+    """Say whether the last epochs gained little, beside the loss of the first."""
+    if len(losses) <= _PATIENCE:
+        return False
+    gain = min(losses[:-_PATIENCE]) - min(losses[-_PATIENCE:])
+    return max(gain, 0) < math.sqrt(tol) * losses[0]

@@ -24,25 +24,27 @@ ExactLoss = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 class SampledLoss(NamedTuple):
-    """The single-site loss, with a cap on each token's gradient."""
+    """The single-site loss, with a cap on each token's gradient.
+
+    Rivals are drawn uniformly from ``tickets``, which holds each tag once at least.
+    ``proposal`` is each tag's share of them.
+    """
 
     phi: MarginLoss
     n_negatives: int
-    proposal: NDArray[np.float64]
+    tickets: NDArray[np.intp]
+    proposal: NDArray[np.float32]
 
     def draw(self, tags: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Return each token's true tag followed by its rivals, and their weights."""
-        proposal = to_tensor(self.proposal, torch.float32, tags.device)
-        if self.n_negatives >= len(proposal) - 1:
-            return candidates(tags, None, proposal)
-        # Drawn on the host, so that every device sees the same rivals. Counts that are
-        # then shuffled are independent draws, and are quicker to get.
-        counts = random.multinomial(tags.numel() * self.n_negatives, self.proposal)
-        draws = random.permutation(np.arange(len(counts)).repeat(counts))
-        shape = *tags.shape, self.n_negatives
-        return candidates(
-            tags, to_tensor(draws, torch.long, tags.device).view(shape), proposal
-        )
+        draws = None
+        if self.n_negatives < len(self.proposal) - 1:
+            # Drawn on the host, so that every device sees the same rivals.
+            picks = random.integers(
+                len(self.tickets), size=(*tags.shape, self.n_negatives)
+            )
+            draws = to_tensor(self.tickets[picks], torch.long, tags.device)
+        return candidates(tags, draws, to_tensor(self.proposal, device=tags.device))
 
     def value_and_slopes(self, sites: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Return each token's loss, and its slopes by the scores of its candidates.
@@ -68,9 +70,11 @@ def chain_loss(loss: str | MarginLoss, n_negatives: int, corpus: Corpus) -> Chai
     if loss == "hinge":
         return hinge
     # Common tags are the likely mistakes, but rare ones must be drawn too.
-    proposal = np.sqrt(np.bincount(corpus.tags, corpus.token_weight))
+    roots = np.sqrt(np.bincount(corpus.tags, corpus.token_weight))
+    counts = np.ceil(16 * roots / roots.mean()).astype(np.intp)
+    tickets = np.arange(corpus.n_tags).repeat(counts)
     phi = loss if isinstance(loss, MarginLoss) else LinearCore()
-    return SampledLoss(phi, n_negatives, proposal / proposal.sum())
+    return SampledLoss(phi, n_negatives, tickets, (counts / counts.sum()).astype("f"))
 
 
 class FittedChain(NamedTuple):
