@@ -61,7 +61,7 @@ class SequenceTagger(ModelEstimator):
         "linear_core" compares each token's true tag with a few drawn ones, between its
         true neighbours (:func:`~sklearn_metro.losses.single_site_loss`). "auto" is "crf"
         for up to 200 tags, and "linear_core" beyond.
-    n_negatives : int, default=16
+    n_negatives : int, default=12
         How many tags Linear-Core draws for a token in each epoch. If there are no more
         wrong tags than this, it takes them all.
     cv : int, float, splitter or iterable of (train, test), default=0.1
@@ -138,7 +138,7 @@ class SequenceTagger(ModelEstimator):
         estimator: Any = None,
         *,
         loss: str | LinearCore = "auto",
-        n_negatives: int = 16,
+        n_negatives: int = 12,
         cv: Any = 0.1,
         device: DeviceLike = None,
         random_state: RandomStateLike = None,
