@@ -71,7 +71,7 @@ for n in n_forms:
 # %%
 # The result
 # ----------
-# The CRF's time climbs with the number of tags, and that of Linear-Core hardly moves.
+# The CRF's time climbs with the number of tags, and that of Linear-Core far less.
 # Both learn the agreement that a tagger of single tokens cannot see. The CRF learns it
 # better here, where so many tags follow from their neighbours alone; on real morphology
 # the gap is under a point (:doc:`/benchmarks/tagging`). By default a tagger takes the CRF
