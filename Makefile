@@ -50,6 +50,7 @@ benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.macro_at_k $(DATA)
 	$(BIN)/python -m benchmarks.deferral $(DATA)
 	$(BIN)/python -m benchmarks.preference $(DATA)
+	$(BIN)/python -m benchmarks.tagging $(DATA)
 
 $(VENV)/.base: $(SETUP)
 	$(PYTHON) -m venv $(VENV)

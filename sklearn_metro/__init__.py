@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         METROClassifier,
         MMOClassifier,
         PreferenceRanker,
+        SequenceTagger,
         TwoStageDeferral,
     )
 
@@ -22,6 +23,7 @@ __all__ = [
     "MMOClassifier",
     "MacroAtKClassifier",
     "PreferenceRanker",
+    "SequenceTagger",
     "TwoStageDeferral",
 ]
 

@@ -4,6 +4,7 @@ from ._block_ascent import block_coordinate_ascent
 from ._example_f import general_f_maximizer
 from ._madow import madow_sample
 from ._route import route
+from ._viterbi import viterbi
 from ._weighted_top_k import weighted_top_k
 
 __all__ = [
@@ -11,5 +12,6 @@ __all__ = [
     "general_f_maximizer",
     "madow_sample",
     "route",
+    "viterbi",
     "weighted_top_k",
 ]

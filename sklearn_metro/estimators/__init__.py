@@ -6,6 +6,7 @@ from ._macro_at_k import MacroAtKClassifier
 from ._metro import METROClassifier
 from ._mmo import MMOClassifier
 from ._preference import PreferenceRanker
+from ._tagger import SequenceTagger
 
 __all__ = [
     "ExampleFClassifier",
@@ -13,5 +14,6 @@ __all__ = [
     "MMOClassifier",
     "MacroAtKClassifier",
     "PreferenceRanker",
+    "SequenceTagger",
     "TwoStageDeferral",
 ]

@@ -28,6 +28,8 @@ from ._multiclass import (
 )
 from ._multilabel import MultilabelMetricLoss, label_set_loss
 from ._preference import preference_loss
+from ._sampled_sequence import single_site_loss, structured_linear_core_loss
+from ._sequence import crf_loss, structured_hinge_loss
 
 __all__ = [
     "CompSumLoss",
@@ -49,9 +51,13 @@ __all__ = [
     "Sigmoid",
     "SumLoss",
     "cost_sensitive_loss",
+    "crf_loss",
     "label_set_loss",
     "one_vs_all_deferral_loss",
     "preference_loss",
+    "single_site_loss",
     "softmax_deferral_loss",
+    "structured_hinge_loss",
+    "structured_linear_core_loss",
     "two_stage_deferral_loss",
 ]

@@ -12,7 +12,9 @@ import sklearn_metro
 from tests.data import imbalanced, multilabel
 from tests.preference_data import choices, side_by_side
 
-ESTIMATORS = [getattr(sklearn_metro, name) for name in sklearn_metro.__all__]
+EXPORTED = [getattr(sklearn_metro, name) for name in sklearn_metro.__all__]
+# The tagger reads no table; tests/estimators/test_tagger.py checks its contracts.
+ESTIMATORS = [E for E in EXPORTED if get_tags(E()).input_tags.two_d_array]
 
 every_estimator = pytest.mark.parametrize("Estimator", ESTIMATORS)
 

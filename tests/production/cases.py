@@ -1,13 +1,17 @@
 """Every estimator with each kind of model, on a problem that uses all its parts."""
 
+import numpy as np
 import pytest
 from sklearn.base import clone
 
-from sklearn_metro import TwoStageDeferral
+from sklearn_metro import SequenceTagger, TwoStageDeferral
 from sklearn_metro.models import MLPModel
 from tests.battery import cases
-from tests.battery.cases import every_estimator, outputs
+from tests.battery.cases import outputs
 from tests.deferral_data import specialists
+from tests.tagging_data import tagging
+
+every_estimator = pytest.mark.parametrize("Estimator", cases.EXPORTED)
 
 # Two epochs are enough to run every step, but not to converge.
 brief = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -25,6 +29,8 @@ def problem(Estimator):
     if Estimator is TwoStageDeferral:
         X, y, answers = specialists(240)
         return X, y, {"expert_predictions": answers}
+    if Estimator is SequenceTagger:
+        return *tagging(dicts=False), {}
     return *cases.problem(Estimator), {}
 
 
@@ -45,6 +51,8 @@ def finest(estimator, X):
     """Return real-valued output, where the estimator has any."""
     if isinstance(estimator, TwoStageDeferral):
         return estimator._open_gains(X, None)
+    if isinstance(estimator, SequenceTagger):
+        return np.searchsorted(estimator.classes_, np.concatenate(estimator.predict(X)))
     if hasattr(estimator, "predict_marginals"):
         return estimator.predict_marginals(X)
     return outputs(estimator, X)

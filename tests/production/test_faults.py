@@ -64,6 +64,8 @@ class GivesNaN(LogisticRegression):
 def test_a_failed_fit_leaves_the_estimator_as_it_was(Estimator, model, error, cause):
     if Estimator.__name__ == "PreferenceRanker" and not isinstance(model, TorchModel):
         error, cause = ValueError, "both items at once"
+    if Estimator.__name__ == "SequenceTagger" and not isinstance(model, TorchModel):
+        error, cause = TypeError, "LinearModel"
     X, y, extra = problem(Estimator)
     fresh, fitted = Estimator(), fit(Estimator, {"cv": 2})[0]
     expected, random_state = finest(fitted, X), torch.get_rng_state()

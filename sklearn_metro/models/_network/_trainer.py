@@ -75,11 +75,15 @@ class AdamModel(NetworkModel, ScoringModel):
         """Return a new, untrained module for this data."""
 
     def _net(self, X: Any, n_outputs: int) -> Any:
+        automatic = min(max(X.shape[0] // 16, 16), 512)
+        return self._net_of(self._module(X, n_outputs), automatic)
+
+    def _net_of(self, module: nn.Module, automatic: int) -> Any:
+        """Return a net that trains a module; ``automatic`` is the batch size of "auto"."""
         from ._net import new_net
 
-        automatic = min(max(X.shape[0] // 16, 16), 512)
         return new_net(
-            self._module(X, n_outputs),
+            module,
             alpha=self.alpha,
             learning_rate=self.learning_rate,
             batch_size=automatic if self.batch_size == "auto" else int(self.batch_size),

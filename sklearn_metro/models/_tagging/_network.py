@@ -110,21 +110,10 @@ class _ChainNetwork(NetworkModel):
         return Reader(torch.long)
 
     def _net(self, X: Any, n_outputs: int) -> Any:
-        from .._network._skorch import new_net
-
-        model, corpus = self.model, self.problem.corpus
+        corpus = self.problem.corpus
+        tokens = self.model._module(corpus.sequences.X, corpus.n_tags)
         automatic = min(max(len(X) // 16, 4), 64)
-        return new_net(
-            _ChainModule(
-                model._module(corpus.sequences.X, corpus.n_tags), self.problem
-            ),
-            alpha=model.alpha,
-            learning_rate=model.learning_rate,
-            batch_size=automatic
-            if model.batch_size == "auto"
-            else int(model.batch_size),
-            epochs=model.max_epochs,
-        )
+        return self.model._net_of(_ChainModule(tokens, self.problem), automatic)
 
     def _patience(self) -> float:
         return self.model._patience()
