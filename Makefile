@@ -51,6 +51,7 @@ benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.deferral $(DATA)
 	$(BIN)/python -m benchmarks.preference $(DATA)
 	$(BIN)/python -m benchmarks.tagging $(DATA)
+	$(BIN)/python -m benchmarks.scaling $(DATA)
 
 $(VENV)/.base: $(SETUP)
 	$(PYTHON) -m venv $(VENV)

@@ -58,6 +58,23 @@ def experts(n_rows: int, n_classes: int) -> Data:
     return X, y, {"expert_predictions": make_expert_predictions(X, y, random_state=0)}
 
 
+def pairs(n_rows: int, n_labels: int = 0) -> Data:
+    """Return noisy choices between two items."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n_rows, 2, N_FEATURES), np.float32)
+    lead = (X[:, 1, :4] - X[:, 0, :4]).sum(1)
+    return X, (rng.random(n_rows) < expit(lead)).astype(int), {}
+
+
+def sentences(n_rows: int, n_tags: int) -> Data:
+    """Return sequences of ten words, each of which mostly has the same tag."""
+    rng = np.random.default_rng(0)
+    words = rng.integers(2000, size=(n_rows, 10))
+    tags = (words + (rng.random(words.shape) < 0.1)) % n_tags
+    X = [[{"word": f"w{word}"} for word in row] for row in words]
+    return X, tags.tolist(), {}
+
+
 # For each estimator: its data, its usual rows and labels (or classes), and its settings.
 CASES = {
     "METROClassifier": (binary, 20_000, None, {}),
@@ -65,6 +82,10 @@ CASES = {
     "ExampleFClassifier": (labels, 5000, 20, {}),
     "MacroAtKClassifier": (labels, 5000, 100, {"k": 3}),
     "TwoStageDeferral": (experts, 5000, 3, {}),
+    "SurrogateClassifier": (classes, 5000, 3, {}),
+    "RobustClassifier": (classes, 2000, 3, {}),
+    "SequenceTagger": (sentences, 1000, 40, {}),
+    "PreferenceRanker": (pairs, 20_000, None, {}),
 }
 
 

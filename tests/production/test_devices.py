@@ -12,12 +12,12 @@ from torch import nn
 from sklearn_metro import ExampleFClassifier, METROClassifier, MMOClassifier
 from sklearn_metro.decoding import general_f_maximizer, weighted_top_k
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
+from tests.battery.cases import ESTIMATORS
 from tests.data import imbalanced, rings
 from tests.production.cases import (
     NETWORK,
     brief,
     every_case,
-    every_estimator,
     finest,
     fit,
     result,
@@ -123,7 +123,7 @@ def test_the_solver_sends_X_once_unless_it_does_not_fit():
 
 
 @brief
-@every_estimator
+@pytest.mark.parametrize("Estimator", ESTIMATORS)  # The tagger sends tokens by batch.
 def test_a_network_neither_sends_nor_waits_for_each_batch(Estimator):
     counts = []
     for batch_size in (200, 10):

@@ -77,7 +77,8 @@ class _ChainModule(nn.Module):
         scores = layout.pad(in_full_precision(scores))
         tags = layout.pad(to_tensor(corpus.tags[layout.tokens], torch.long, device))
         transitions, mask = self.transitions().to(scores.dtype), layout.mask
-        with torch.autocast(device.type, enabled=False):
+        can_cast = torch.amp.is_autocast_available(device.type)
+        with torch.autocast(device.type if can_cast else "cpu", enabled=False):
             losses = self._losses(scores, transitions, tags, mask)
         n_right = torch.zeros_like(losses)
         if not self.training:
