@@ -78,7 +78,7 @@ def splits(data: dict[str, Any], seed: int) -> Iterator[tuple[Part, Part]]:
 
 def fit(train: Part, model: Any, **params: Any) -> TwoStageDeferral:
     """Fit our estimator."""
-    system = TwoStageDeferral(model, **params)
+    system = TwoStageDeferral(model, **params, device=common.device())
     return system.fit(train.X, train.y, expert_predictions=train.answers)
 
 
@@ -179,7 +179,7 @@ def speed(folder: Path) -> None:
         train, _ = next(splits(read(path, 0), 0))
         models = {"default": None, "logistic": LogisticRegression(max_iter=1000)}
         for name, model in models.items():
-            alone = TwoStageDeferral(model).fit
+            alone = TwoStageDeferral(model, device=common.device()).fit
             first = common.seconds(alone, train.X, train.y, repeats=2)
             whole = common.seconds(fit, train, model, repeats=2)
             times[path.stem, name] = {"cross-fitting": first, "second": whole - first}

@@ -108,7 +108,7 @@ def quality(folder: Path, sets: Sets = STANDARD) -> None:
         prior = (np.ravel(Y.sum(0)) + 0.5) / (Y.shape[0] + 1)
         weightings = -np.log(prior), prior**-0.25, prior**-0.5, 1 / prior
         peers = [fit_peer(P, Y, k, settings) for settings in PEER_SETTINGS]
-        ours = MacroAtKClassifier("precomputed", k=k).fit(P, Y)
+        ours = MacroAtKClassifier("precomputed", k=k, device=common.device()).fit(P, Y)
         methods = {
             "top-k": [[weighted_top_k(P_test, k)]],
             "priors": [[weighted_top_k(P_test, k, slopes=w)] for w in weightings],
@@ -133,7 +133,7 @@ def speed(folder: Path) -> None:
     for name, k, P, Y, P_test, _ in problems(folder):
         if not table:
             fit_peer(P, Y, k, FIXED_STEPS | {"max_iters": 2}).predict(P_test)
-        ours, peers = MacroAtKClassifier("precomputed", k=k), []
+        ours, peers = MacroAtKClassifier("precomputed", k=k, device=common.device()), []
         fit = common.seconds(
             lambda *args, keep=peers.append: keep(fit_peer(*args)), P, Y, k, FIXED_STEPS
         )
@@ -173,7 +173,7 @@ def long_tail_marginals(n_rows: int, n_labels: int = 500_000) -> tuple[Any, Any]
 def fit_large(n_rows: int) -> dict[str, float]:
     """Run all 20 iterations on synthetic marginals."""
     P, Y = long_tail_marginals(n_rows)
-    classifier = MacroAtKClassifier("precomputed", k=5, tol=0)
+    classifier = MacroAtKClassifier("precomputed", k=5, tol=0, device=common.device())
     elapsed, added = common.seconds_and_added_bytes(classifier.fit, P, Y)
     return {
         "seconds": elapsed,
@@ -196,7 +196,9 @@ def from_features(folder: Path, ours: bool) -> dict[str, float]:
     predicted = []
 
     def run_ours() -> None:
-        predicted.append(MacroAtKClassifier(k=5).fit(X, Y).predict(X_test))
+        predicted.append(
+            MacroAtKClassifier(k=5, device=common.device()).fit(X, Y).predict(X_test)
+        )
 
     def run_peer() -> None:
         P, P_test = tree_marginals(X, Y, X_test, threads=0)

@@ -50,7 +50,9 @@ def split(folder: Path, name: str, *, scaled: bool = True) -> tuple[Any, Any, An
 def ours(average: str) -> Any:
     """Return the default estimator for an average."""
     return (
-        ExampleFClassifier() if average == "samples" else MMOClassifier(average=average)
+        ExampleFClassifier(device=common.device())
+        if average == "samples"
+        else MMOClassifier(average=average, device=common.device())
     )
 
 
@@ -84,7 +86,9 @@ def published(folder: Path) -> None:
         X, Y, X_test, Y_test = split(folder, name, scaled=False)
         rows[name] = {"published": figure}
         for method in ("auto", "independent", "surrogate", "multinomial"):
-            classifier = ExampleFClassifier(method=method, zero_division=1).fit(X, Y)
+            classifier = ExampleFClassifier(
+                method=method, zero_division=1, device=common.device()
+            ).fit(X, Y)
             rows[name][method] = classifier.score(X_test, Y_test)
     table = pd.DataFrame(rows).T
     table.loc["mean"] = table.mean()
@@ -149,7 +153,7 @@ def scaling(folder: Path) -> None:
     X, Y, _, _ = split(folder, "delicious")
     order = np.random.RandomState(0).permutation(Y.shape[1])
     times = {
-        n: common.seconds(MMOClassifier().fit, X, Y[:, order[:n]])
+        n: common.seconds(MMOClassifier(device=common.device()).fit, X, Y[:, order[:n]])
         for n in (100, 300, 900)
     }
     table = pd.DataFrame({"seconds": times})

@@ -86,7 +86,7 @@ def item_weights(name: str, X: Any, groups: Any) -> Any:
     """Fit a method on pairs whose winner comes first."""
     if name in PEERS:
         return bradley_terry(X, groups, *PEERS[name])
-    ranker = PreferenceRanker(**RANKERS[name])
+    ranker = PreferenceRanker(**RANKERS[name], device=common.device())
     return ranker.fit(X, np.zeros(len(X), int), groups=groups).estimator_.coef_[0]
 
 

@@ -10,7 +10,7 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import main, show
+from benchmarks.common import device, main, show
 from benchmarks.tagging_data import LAYERS, hidden_markov, measure, peers, read
 from sklearn_metro import SequenceTagger
 from sklearn_metro.models import LinearModel
@@ -41,7 +41,13 @@ def crfsuite(folder: Path) -> None:
 def corpora(folder: Path) -> None:
     """Run the default tagger, and the two losses between which it chooses."""
     losses = "auto", "linear_core", "crf"
-    compare(folder, {f"ours, {loss}": SequenceTagger(loss=loss) for loss in losses})
+    compare(
+        folder,
+        {
+            f"ours, {loss}": SequenceTagger(loss=loss, device=device())
+            for loss in losses
+        },
+    )
 
 
 class Training:
@@ -51,7 +57,7 @@ class Training:
         self, loss: str, X: Any, y: Any, batch_tokens: int | None = None
     ) -> None:
         self.tagger = tagger = SequenceTagger(
-            LinearModel(max_iter=1), loss="linear_core"
+            LinearModel(max_iter=1), loss="linear_core", device=device()
         )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             tagger.fit(X, y)
