@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._inputs.folds import Fold
 from .._inputs.labels import check_known_labels, check_labels
 from .._inputs.pair_folds import pair_folds
+from .._inputs.pair_names import check_item_names, check_pair_names
 from .._inputs.pairs import (
     DISTANCES,
     Pairs,
@@ -238,6 +239,7 @@ default="cosine"
         model._check_task(weighted=weighted, device=device)
 
         labels, items = check_labels(y), check_items(self, X)
+        check_pair_names(getattr(self, "feature_names_in_", ()))
         check_length("y", len(labels), items.shape[0] // 2)
         weight = check_sample_weight(sample_weight, len(labels))
         self.classes_ = winner_classes(labels)
@@ -286,6 +288,7 @@ default="cosine"
             The scores.
         """
         check_is_fitted(self, "estimators_")
+        check_item_names(X, getattr(self, "feature_names_in_", ()))
         return self._scores(check_single_items(X, self.item_shape_))
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
@@ -328,7 +331,8 @@ default="cosine"
         """Estimate the probability that each item wins.
 
         The link inverts the loss at the pair's own margin; it is the sigmoid only for
-        the logistic loss without a margin. The hinge and Linear-Core losses have none.
+        the logistic loss without a margin. The hinge and Linear-Core losses have none,
+        and that of a polynomial hinge reaches exactly 0 and 1.
 
         Parameters
         ----------

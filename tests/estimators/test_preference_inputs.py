@@ -208,3 +208,36 @@ def test_differences_beyond_the_memory_are_refused(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 1000)
     with pytest.raises(ValueError, match="differences of the pairs"):
         PreferenceRanker().fit(X, y)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize(
+    "names",
+    [
+        "price_a price_b size_a size_b age_a age_b",
+        "left_price left_size left_age right_size right_price right_age",
+    ],
+)
+def test_columns_whose_names_do_not_line_up_are_refused(frame, names):
+    columns = dict(zip(names.split(), side_by_side(X).T, strict=True))
+    with pytest.raises(ValueError, match="would be matched with"):
+        PreferenceRanker().fit(frame(columns), y)
+
+
+@pytest.mark.parametrize("pattern", ["{}", "{}_a", "{}_b", "item_{}"])
+def test_a_frame_of_items_must_have_the_order_of_training(fitted, pattern):
+    features = ["price", "size", "age"]
+    names = [f"{feature}_{side}" for side in "ab" for feature in features]
+    ranker = PreferenceRanker().fit(pd.DataFrame(side_by_side(X), columns=names), y)
+    items = pd.DataFrame(X[:, 0], columns=[pattern.format(name) for name in features])
+    assert_allclose(ranker.score_items(items), fitted.score_items(X[:, 0]))
+    with pytest.raises(ValueError, match="not in the order of training"):
+        ranker.score_items(items.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("width", [2, 4, 6, 20, 200])
+def test_numbered_columns_are_taken_as_they_come(width):
+    values = np.random.default_rng(0).normal(size=(len(y), width))
+    ranker = PreferenceRanker(LinearModel(alpha=1.0))
+    named = ranker.fit(pd.DataFrame(values).add_prefix("x"), y).estimator_.coef_
+    assert_allclose(named, ranker.fit(values, y).estimator_.coef_, atol=1e-9)
