@@ -169,6 +169,8 @@ def reduce_rows(values: Tensor, sample_weight: Tensor | None, reduction: str) ->
 
 
 def _one_for_each_row(name: str, values: Tensor, n_rows: int) -> Tensor:
+    if not isinstance(values, Tensor):
+        raise TypeError(f"{name} must be a torch tensor; got {type(values).__name__}.")
     if values.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"{name} has shape {tuple(values.shape)}, but there are {n_rows} scores. "

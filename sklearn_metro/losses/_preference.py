@@ -89,12 +89,19 @@ def preference_loss(
     tensor(0.6931)
     """
     _check_parameter("beta", beta)
+    if not isinstance(chosen, Tensor):
+        raise TypeError(f"chosen must be a torch tensor; got {type(chosen).__name__}.")
     if chosen.ndim == 0:
         raise ValueError("chosen is a scalar. Pass one value for each pair.")
     if (reference_chosen is None) != (reference_rejected is None):
         raise ValueError(
             "Pass both reference_chosen and reference_rejected, or neither."
         )
+    # A matrix of two pairs' lengths could be read either way round.
+    if not (
+        lengths is None or (isinstance(lengths, tuple | list) and len(lengths) == 2)
+    ):
+        raise ValueError("lengths must be a pair of tensors: (n_chosen, n_rejected).")
     first, second = (None, None) if lengths is None else lengths
     lead = _reward("chosen", chosen, reference_chosen, first, len(chosen))
     if rejected is not None:
@@ -118,9 +125,10 @@ def _reward(
     if reference is not None:
         reward = reward - _one_for_each_row(f"reference_{name}", reference, n).detach()
     if length is not None:
+        length = _one_for_each_row("lengths", length, n)
         if not (length > 0).all():
             raise ValueError(f"lengths must be above 0, but a {name} text is empty.")
-        reward = reward / _one_for_each_row("lengths", length, n)
+        reward = reward / length
     return reward
 
 

@@ -118,6 +118,7 @@ def test_extreme_scores_have_finite_losses(loss, dtype):
             {"lengths": (WEIGHT, 0 * WEIGHT)},
             "rejected text is empty",
         ),
+        ([CHOSEN[:2], REJECTED[:2]], {"lengths": torch.ones(2, 2)}, "pair of tensors"),
         ([CHOSEN], {"margin": -1}, "0 or more"),
         ([CHOSEN], {"margin": DISTANCE}, "pass pair_distance"),
         ([CHOSEN], {"margin": 1, "pair_distance": -DISTANCE}, "not negative"),
@@ -130,3 +131,12 @@ def test_extreme_scores_have_finite_losses(loss, dtype):
 def test_bad_arguments(scores, options, cause):
     with pytest.raises(ValueError, match=cause):
         preference_loss(*scores, **options)
+
+
+@pytest.mark.parametrize(
+    "name", ["chosen", "rejected", "pair_distance", "sample_weight", "lengths"]
+)
+def test_an_argument_that_is_no_tensor_is_named(name):
+    value = (3, 4) if name == "lengths" else WEIGHT.numpy()
+    with pytest.raises(TypeError, match=f"{name} must be a torch tensor"):
+        preference_loss(**{"chosen": CHOSEN, "rejected": REJECTED, name: value})
