@@ -38,6 +38,7 @@ class ConsistencyBound:
         The end of the range of ``T``: 1 for errors. No regret exceeds it.
     is_calibrated : bool
         Whether no surrogate regret means no regret, down to ``max_regret / 10_000``.
+        A ``T`` as flat as ``t ** 3`` is lost in rounding there, and gives False.
     growth_rate : float
         The ``r`` for which ``T(t)`` grows as ``t ** r``, to one decimal: 1 is a linear
         bound, 2 a square-root bound, and infinity no calibration. It is measured between

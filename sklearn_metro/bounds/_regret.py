@@ -5,6 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from .._inputs.features import from_torch
 from .._inputs.weights import check_sample_weight
 from .._tensors import to_numpy, to_tensor
 from ._bound import Array
@@ -99,7 +100,7 @@ def minimizability_gap(
     0.2754
     """
     truth = _check_probabilities(probabilities)
-    shape = (len(np.atleast_1d(hypotheses)) or 1, *truth.shape)
+    shape = (len(np.atleast_1d(from_torch(hypotheses))) or 1, *truth.shape)
     scores = _check_scores("hypotheses", hypotheses, shape, score_limit)
     weight = check_sample_weight(sample_weight, len(truth))
     regrets = _regrets(loss, truth, scores, score_limit)
@@ -131,7 +132,7 @@ def _regrets(
 
 
 def _check_probabilities(probabilities: ArrayLike) -> Tensor:
-    array = np.asarray(probabilities, dtype=np.float64)
+    array = np.asarray(from_torch(probabilities), dtype=np.float64)
     if array.ndim not in (1, 2) or not array.size:
         raise ValueError(
             "probabilities must have the shape (n_samples,) or (n_samples, n_classes); "
@@ -147,7 +148,7 @@ def _check_probabilities(probabilities: ArrayLike) -> Tensor:
 def _check_scores(
     name: str, scores: ArrayLike, shape: tuple[int, ...], score_limit: float | None
 ) -> Tensor:
-    array = np.asarray(scores, dtype=np.float64)
+    array = np.asarray(from_torch(scores), dtype=np.float64)
     if array.shape != shape:
         raise ValueError(
             f"{name} has shape {array.shape}, and needs {tuple(shape)}: each model gives "

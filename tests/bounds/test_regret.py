@@ -111,3 +111,11 @@ def test_bad_input(loss, truth, scores, cause):
         conditional_regret(loss, truth, scores, score_limit=1000)
     with pytest.raises(ValueError, match=cause):
         minimizability_gap(loss, truth, [scores], score_limit=1000)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_output_of_a_module_can_be_passed_as_it_is(dtype):
+    truth = torch.tensor([0.75, 0.25], dtype=dtype, requires_grad=True)
+    scores = torch.ones(2, dtype=dtype, requires_grad=True)
+    assert_allclose(conditional_regret("zero_one", truth, scores), [0, 0.5])
+    assert minimizability_gap("zero_one", truth, scores[None]) == pytest.approx(0.25)
