@@ -16,8 +16,8 @@ def reach(estimator: Any, *kinds: type) -> tuple[list[Any], Any]:
     if not isinstance(final, kinds):
         names = " or ".join(kind.__name__ for kind in kinds)
         raise TypeError(
-            f"estimator must be a {names}, or a Pipeline or a search that ends in one; "
-            f"got {type(final).__name__}."
+            f"estimator must be a {names}, or a Pipeline or a search (with refit) that "
+            f"ends in one; got {type(final).__name__}."
         )
     return steps, final
 
@@ -46,7 +46,7 @@ def draw_line(
     """Draw a line, in the user's style where there is one, and list it in the legend."""
     from matplotlib import cbook, lines
 
-    style = defaults | cbook.normalize_kwargs(curve_kwargs, lines.Line2D)
+    style = defaults | cbook.normalize_kwargs(curve_kwargs or {}, lines.Line2D)
     (line,) = ax.plot(x, y, **style)
     if style.get("label") is not None:
         ax.legend()

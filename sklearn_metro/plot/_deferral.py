@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._inputs.features import from_torch
 from .._inputs.labels import check_labels, distinct_labels
 from .._inputs.nested import transform
 from .._inputs.weights import check_length, check_sample_weight
@@ -169,7 +170,7 @@ class DeferralDisplay:
             check_length(key, len(answers), len(true))
             distinct_labels(true, answers)
             errors.append((answers != true).astype(np.float64))
-        order = np.asarray(priority, dtype=np.float64)
+        order = np.asarray(from_torch(priority), dtype=np.float64)
         if order.shape != true.shape or np.isnan(order).any():
             raise ValueError(
                 f"priority needs a number for each of the {len(true)} rows."

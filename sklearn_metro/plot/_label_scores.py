@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from .._inputs.multilabel import check_label_matrix, check_same_labels
 from .._inputs.weights import check_length, check_sample_weight
 from .._tensors import to_numpy
+from ..metrics._at_k import AtKMetric, get_at_k_metric
 from ..metrics._at_k_scores import tally_predictions
 from ..metrics._names import MetricLike, get_metric
 from ..metrics._scorers import check_label_order
@@ -70,7 +71,8 @@ class LabelScoreDisplay:
         y : {array-like, sparse matrix} of shape (n_samples, n_labels)
             Their true labels.
         metric : str or metric, default="f1"
-            A metric of two classes, such as "f1", "recall" or ``FBeta(2)``.
+            A metric of two classes, such as "f1", "precision", "recall" or
+            ``FBeta(2)``.
         n_groups : int, default=10
             How many groups of labels to draw, if there are that many labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -119,7 +121,8 @@ class LabelScoreDisplay:
         y_true, y_pred : {array-like, sparse matrix} of shape (n_samples, n_labels)
             The true and the predicted labels.
         metric : str or metric, default="f1"
-            A metric of two classes, such as "f1", "recall" or ``FBeta(2)``.
+            A metric of two classes, such as "f1", "precision", "recall" or
+            ``FBeta(2)``.
         n_groups : int, default=10
             How many groups of labels to draw, if there are that many labels.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -147,9 +150,9 @@ class LabelScoreDisplay:
         positives = weight @ truth.matrix
         if not positives.any():
             raise ValueError("y_true has no positives, so no label can be ranked.")
-        counts = tally_predictions(truth.matrix, guess.matrix, weight, 0.0).counts
+        tally = tally_predictions(truth.matrix, guess.matrix, weight, 0.0)
         order = np.argsort(-positives, kind="stable")[: np.count_nonzero(positives)]
-        scores = to_numpy(get_metric(metric)._value(counts, 0.0))[order]
+        scores = to_numpy(_by_label(metric).by_label(tally))[order]
         groups = np.array_split(np.arange(len(order)), min(n_groups, len(order)))
         display = cls(
             ranks=np.array([group.mean() + 1 for group in groups]),
@@ -189,3 +192,9 @@ class LabelScoreDisplay:
         ax.set(xlabel="Rank of the label, from head to tail", ylabel="Mean score")
         self.ax_, self.figure_ = ax, ax.figure
         return self
+
+
+def _by_label(metric: MetricLike) -> AtKMetric:
+    """Resolve a metric; precision and recall are named among the at-k metrics only."""
+    is_named = metric in ("precision", "recall")
+    return get_at_k_metric(metric if is_named else get_metric(metric))

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import precision_recall_curve
 from sklearn.utils._response import _get_response_values_binary
 
+from .._inputs.features import from_torch
 from .._inputs.labels import (
     check_at_most_two,
     check_labels,
@@ -96,6 +97,11 @@ class OperatingPointDisplay:
             The display.
         """
         predicted = estimator.predict(X)
+        if np.ndim(predicted) > 1:
+            raise ValueError(
+                "estimator predicts many labels, but this display is for two classes. "
+                "See LabelScoreDisplay, or pass one label's columns to from_predictions."
+            )
         classes = distinct_labels(estimator.classes_)
         check_at_most_two(classes)
         if pos_label is None:
@@ -157,6 +163,12 @@ class OperatingPointDisplay:
         """
         true, predicted = check_labels(y_true, "y_true"), check_labels(y_pred, "y_pred")
         check_length("y_pred", len(predicted), len(true))
+        scores = np.asarray(from_torch(y_score))
+        if scores.shape not in ((len(true),), (len(true), 1)):
+            raise ValueError(
+                f"y_score has shape {scores.shape}, and needs one score for each of the "
+                f"{len(true)} rows. Of predict_proba, pass the positive class's column."
+            )
         weight = check_sample_weight(sample_weight, len(true))
         labels = distinct_labels(true, predicted)
         check_at_most_two(labels)
@@ -165,7 +177,7 @@ class OperatingPointDisplay:
         check_pos_label(pos_label, labels)
         positive, flagged = true == pos_label, predicted == pos_label
         precision, recall, _ = precision_recall_curve(
-            positive, y_score, sample_weight=weight
+            positive, scores, sample_weight=weight
         )
         with np.errstate(invalid="ignore"):
             hits = weight @ (positive & flagged)

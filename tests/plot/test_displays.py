@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from matplotlib import pyplot as plt
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -13,6 +14,7 @@ from sklearn.metrics import (
     precision_score,
     recall_score,
 )
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -60,6 +62,9 @@ def test_an_estimator_that_has_nothing_to_show_is_refused():
         SearchDisplay.from_estimator(METROClassifier())
     with pytest.raises(TypeError, match="must be a MacroAtKClassifier"):
         FrankWolfeDisplay.from_estimator(LogisticRegression().fit(*imbalanced()))
+    search = GridSearchCV(METROClassifier(), {"cv": [2]}, cv=2, refit=False)
+    with pytest.raises(TypeError, match="with refit"):
+        SearchDisplay.from_estimator(search.fit(*imbalanced()))
     with pytest.raises(ValueError, match="no search"):
         SearchDisplay.from_estimator(
             MMOClassifier(average="samples").fit(*multilabel())
@@ -136,3 +141,30 @@ def test_a_system_works_on_its_own_curve(settings):
     assert np.isclose(display.line_.get_xydata(), point).all(axis=1).any()
     assert sum(bar.get_height() for bar in display.bars_) == pytest.approx(1 - point[0])
     assert display.plot(plt.subplots()[1]).bars_ is None
+
+
+@pytest.mark.parametrize(
+    ("metric", "peer"), [("precision", precision_score), ("recall", recall_score)]
+)
+def test_labels_can_be_scored_by_precision_or_recall(metric, peer):
+    _, Y = multilabel(n_labels=6)
+    guess = np.random.default_rng(0).integers(2, size=Y.shape)
+    display = LabelScoreDisplay.from_predictions(Y, guess, metric=metric)
+    order = np.argsort(-Y.sum(0), kind="stable")
+    assert_allclose(display.scores, peer(Y, guess, average=None)[order])
+
+
+def test_an_operating_point_needs_one_score_for_each_row():
+    with pytest.raises(ValueError, match="positive class's column"):
+        OperatingPointDisplay.from_predictions([0, 1], np.eye(2), [0, 1])
+    X, Y = multilabel(n_labels=2)
+    with pytest.raises(ValueError, match="LabelScoreDisplay"):
+        OperatingPointDisplay.from_estimator(MMOClassifier().fit(X, Y), X, Y)
+
+
+def test_scores_may_come_straight_from_a_module():
+    scores = torch.tensor([0.0, 1.0], requires_grad=True)
+    curve = OperatingPointDisplay.from_predictions([0, 1], scores, [0, 1])
+    assert_allclose(curve.precision, [0.5, 1, 1])
+    system = DeferralDisplay.from_predictions([0, 1], [0, 0], [1, 1], scores)
+    assert_allclose(system.accuracy, [0.5, 1, 0.5])
