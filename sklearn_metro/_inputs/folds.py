@@ -70,7 +70,7 @@ def hold_out_fewer(folds: list[Fold], n_scores: int, seed: int) -> list[Fold]:
     needed = math.ceil(n_rows * n_scores * _BYTES_PER_SCORE / 2**20)
     warnings.warn(
         f"Tuning on {sum(len(fold.test) for fold in thinned):,} of the {n_rows:,} "
-        f"held-out rows, since each has {n_scores:,} scores. To tune on all, call "
+        f"held-out rows, since each has {n_scores:,} values. To tune on all, call "
         f"sklearn.set_config(working_memory={needed}).",
         stacklevel=2,
     )

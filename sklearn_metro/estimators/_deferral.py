@@ -21,7 +21,7 @@ from .._inputs.actions import (
     with_abstain_label,
 )
 from .._inputs.experts import MISSING
-from .._inputs.folds import class_folds
+from .._inputs.folds import class_folds, hold_out_fewer
 from .._inputs.labels import check_labels
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight, count_rows
@@ -281,6 +281,10 @@ class TwoStageDeferral(DeferringClassifier):
         recorded = panel.recorded(X, expert_predictions, len(truth), classes)
         prices = self._check_prices(classes, panel)
         folds = class_folds(self.cv, checked, truth, weight, groups=groups, seed=seed)
+        if isinstance(
+            checked, np.ndarray
+        ):  # The router copies the rows it learns from.
+            folds = hold_out_fewer(folds, checked[0].size, seed)
         progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
 
         with progress.step("first stage"):

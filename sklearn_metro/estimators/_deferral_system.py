@@ -11,9 +11,13 @@ from .._inputs.experts import MISSING, Codes
 from .._search._first_stage import FirstStage, Opinion
 from .._search._router import Router
 from .._search._router_features import FeatureReader
+from .._tensors import row_blocks
 from ..decoding._routing import Actions, Gains, assign_actions, best_actions
 from ..metrics._deferral import Outcome
 from ._deferral_panel import Panel
+
+# The router copies the features that it reads, so it reads this many at a time.
+_BLOCK_VALUES = 2**20
 
 
 class Budget(NamedTuple):
@@ -54,6 +58,13 @@ class System(NamedTuple):
 
     def gains(self, X: Any, device: torch.device) -> tuple[Opinion, Gains]:
         """Return the model's opinion, and what each other action gains before any price."""
+        if isinstance(X, np.ndarray) and X.size > _BLOCK_VALUES and len(X) > 1:
+            blocks = row_blocks(len(X), _BLOCK_VALUES // X[0].size)
+            opinions, parts = zip(
+                *(self.gains(X[b], device) for b in blocks), strict=True
+            )
+            joined = (np.concatenate(part) for part in zip(*opinions, strict=True))
+            return Opinion(*joined), np.concatenate(parts)
         opinion = self.stage.opinion(X, device)
         features = self.reader(X) if "all" in self.router.parts else None
         gains = self.router.gains(opinion, self.prices, features, device)

@@ -230,6 +230,7 @@ default="auto"
             raise ValueError(
                 f"Fit again: the fitted method is {self.method_!r}, and {reason}."
             )
+        self._check_output(X, may_be_sparse=True)
         empty_value = self.zero_division * self.allows_empty_
         return self._stack_sets(
             encoding.decode(p, metric, empty_value) for p in self._probabilities(X)
@@ -249,6 +250,7 @@ default="auto"
             The probabilities.
         """
         encoding = self._encoding()
+        self._check_output(X)
         return np.concatenate(
             [to_numpy(encoding.marginals(p)) for p in self._probabilities(X)]
         )

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, _safe_indexing
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from .._inputs.folds import Fold, hold_out_fewer
+from .._inputs.memory import check_memory
 from .._inputs.multilabel import check_label_matrix, check_same_labels
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight, count_rows
@@ -35,6 +37,7 @@ class LabelEstimator(ModelEstimator):
     cv: Any
     random_state: RandomStateLike
     n_jobs: int | None
+    sparse_output_: bool
 
     def _label_fitter(
         self,
@@ -79,6 +82,19 @@ class LabelEstimator(ModelEstimator):
                 "needs some positives."
             )
         return weight
+
+    def _check_output(self, X: Any, *, may_be_sparse: bool = False) -> None:
+        """Refuse to give a value for each row of X and each label, if that cannot fit."""
+        check_is_fitted(self, "n_labels_")
+        n_rows = X.shape[0] if getattr(X, "shape", ()) else 0
+        n_values = n_rows * self.n_labels_
+        if n_values > BLOCK_SCORES and not (may_be_sparse and self.sparse_output_):
+            check_memory(
+                8 * n_values,
+                f"An output of {n_rows:,} rows and {self.n_labels_:,} labels",
+                "Pass fewer rows at a time"
+                + (", or fit on a sparse Y." if may_be_sparse else "."),
+            )
 
     def _score_blocks(
         self, blend: Blend, X: Any, outputs: Outputs = "labels"

@@ -398,6 +398,8 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
         {ndarray, csr_array} of shape (n_samples, n_labels) or (n_samples,)
             A 0/1 matrix, sparse if Y was; or classes, after a one-dimensional y.
         """
+        if getattr(self, "multilabel_", False):
+            self._check_output(X, may_be_sparse=True)
         return self._decisions(self.predict_ranked(X, indices=True))
 
     def predict_marginals(self, X: Any) -> Any:
@@ -413,6 +415,7 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
         {ndarray, csr_array} of shape (n_samples, n_labels)
             What the rules are applied to; sparse if Y was.
         """
+        self._check_output(X, may_be_sparse=True)
         return self._stack(self._blocks(X))
 
     def _inclusion(self, marginals: Any) -> Any:
@@ -436,6 +439,7 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
         {ndarray, csr_array} of shape (n_samples, n_labels)
             Probabilities that sum to k in each row; sparse if Y was.
         """
+        self._check_output(X, may_be_sparse=True)
         return self._stack(map(self._inclusion, self._blocks(X)))
 
     def sample(self, X: Any, *, random_state: RandomStateLike = None) -> Any:

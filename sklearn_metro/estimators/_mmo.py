@@ -299,6 +299,7 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         ndarray of shape (n_samples, n_labels)
             The scores, with the thresholds folded in. They are not probabilities.
         """
+        self._check_output(X)
         return to_numpy(torch.cat(list(self._margins(X))))
 
     def predict(self, X: Any) -> Any:
@@ -316,7 +317,7 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         """
         if hasattr(self, "decoder_"):
             return self.decoder_.predict(X)
-        check_is_fitted(self, "estimators_")
+        self._check_output(X, may_be_sparse=True)
         return self._stack_sets(margins > 0 for margins in self._margins(X))
 
     @available_if(lambda self: self.average == "samples")

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.utils._param_validation import Interval, StrOptions
 from torch import nn
 
+from .._inputs.memory import check_memory
 from .._tensors import row_blocks, to_numpy
 from ._network._forward import Reader, Trained
 from ._network._trainer import AdamModel
@@ -109,8 +110,15 @@ class MLPModel(AdamModel):
             raise ValueError(
                 f"hidden_layer_sizes must hold positive integers; got {hidden}."
             )
+        widths = [math.prod(X.shape[1:]), *hidden, n_outputs]
+        # Each weight has a gradient, Adam's two moments, and a copy from the best epoch.
+        check_memory(
+            20 * sum(map(math.prod, pairwise(widths))),
+            f"A network with layers of {widths} units",
+            "Use smaller hidden_layer_sizes, or fewer features.",
+        )
         layers: list[nn.Module] = []
-        for sizes in pairwise([math.prod(X.shape[1:]), *hidden, n_outputs]):
+        for sizes in pairwise(widths):
             layers += [nn.Linear(*sizes, dtype=torch.float32), nn.ReLU()]
         return nn.Sequential(*layers[:-1])
 

@@ -15,12 +15,15 @@ from sklearn_metro import (
     MacroAtKClassifier,
     METROClassifier,
     MMOClassifier,
+    PreferenceRanker,
+    TwoStageDeferral,
 )
 from sklearn_metro._inputs import folds
 from sklearn_metro.datasets import make_long_tail
-from sklearn_metro.models import LinearModel, _scaling
+from sklearn_metro.models import LinearModel, MLPModel, _scaling
+from tests.battery.cases import ESTIMATORS
 from tests.data import imbalanced, multilabel
-from tests.production.cases import every_estimator, result
+from tests.production.cases import every_estimator, finest, fit, problem, result
 
 
 def on_disk(path, array):
@@ -72,6 +75,48 @@ def test_a_memmap_is_never_copied_whole(tmp_path):
     streamed = estimator.coef_
     assert peak_bytes(lambda: estimator.fit(X, y)) > X.nbytes
     assert_array_equal(estimator.coef_, streamed)
+
+
+@pytest.mark.filterwarnings("ignore:Tuning on")
+@pytest.mark.parametrize(
+    "Estimator", [E for E in ESTIMATORS if E is not PreferenceRanker]
+)
+def test_no_estimator_copies_its_table(Estimator, tmp_path, monkeypatch):
+    monkeypatch.setattr("sklearn_metro.models._solver._design._BLOCK_VALUES", 2**19)
+    X, y, extra = problem(Estimator)
+    X = np.hstack([X, np.zeros((len(X), 295))], dtype=np.float32).repeat(200, 0)
+    X, y = on_disk(tmp_path / "X.npy", X), y.repeat(200, 0)
+    extra = {key: value.repeat(200, 0) for key, value in extra.items()}
+    estimator = Estimator(LinearModel(alpha=0.1, tol=0.3), cv=0.5)
+    if Estimator is ExampleFClassifier:
+        estimator.set_params(method="independent")
+    if Estimator is TwoStageDeferral:
+        estimator.set_params(router=LinearModel(alpha=0.1, tol=0.3), router_input="all")
+    with config_context(working_memory=8):
+        used = peak_bytes(lambda: finest(estimator.fit(X, y, **extra), X))
+    assert used < 0.75 * X.nbytes
+
+
+@pytest.mark.parametrize(
+    ("Estimator", "method"),
+    [
+        (MMOClassifier, "predict"),
+        (MMOClassifier, "decision_function"),
+        (ExampleFClassifier, "predict"),
+        (ExampleFClassifier, "predict_marginals"),
+        (MacroAtKClassifier, "predict"),
+        (MacroAtKClassifier, "predict_marginals"),
+    ],
+)
+def test_an_output_that_cannot_fit_is_refused(Estimator, method):
+    estimator, X = fit(Estimator, {"estimator": LinearModel(alpha=0.1), "cv": 2})
+    with pytest.raises(ValueError, match=r"32,768.0 GiB.*fewer rows"):
+        getattr(estimator, method)(np.broadcast_to(X[0], (2**40, X.shape[1])))
+
+
+def test_a_network_that_cannot_fit_is_refused():
+    with pytest.raises(ValueError, match=r"GiB.*hidden_layer_sizes"):
+        METROClassifier(MLPModel((10**6, 10**6))).fit(*imbalanced())
 
 
 @pytest.mark.parametrize(
