@@ -11,12 +11,15 @@ from .._tensors import to_numpy
 from ..losses import Logistic, MarginLoss
 from ..losses._surrogate import ClassLoss, multiclass_form, of_one_hot
 from ..models._objectives import MarginObjective, Objective, RowObjective
+from ..models._solver._stages import smoothed
 from ._cross_fit import CrossFit, CrossFitter
 
 # A bounded loss pulls less than the logistic loss, so it wants a weaker penalty.
 _PENALTY_FACTORS = (10**0.5, 1.0, 10**-0.5, 0.1, 0.01)
 # So many held-out rows tell penalties apart as well as any more would.
 _AMPLE_HELD_OUT = 10_000
+# Kinks rounded off this widely favour the same penalty, and are solved much sooner.
+_SEARCH_WIDTH = 0.3
 
 
 def has_one_score(loss: MarginLoss | ClassLoss, target: ClassTarget) -> bool:
@@ -48,6 +51,28 @@ def accuracy(target: ClassTarget, scores: Tensor, rows: Rows) -> float:
     predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
     hits = to_numpy(predicted) == target.codes[rows]
     return float(np.average(hits, weights=target.weight[rows]))
+
+
+def for_search(objective: Objective) -> Objective:
+    """Return the objective on which penalties are compared: one without kinks."""
+    return objective._replace(loss=smoothed(objective.loss, _SEARCH_WIDTH))
+
+
+def bytes_needed(fitter: CrossFitter, n_folds: int, n_outputs: int) -> int:
+    """Estimate the memory of the targets, the scores, and a solver's weight vectors."""
+    n_rows, n_weights = len(fitter.task.weight), 0
+    if fitter.trainer.batched:
+        n_rows, n_weights = n_rows * (1 + n_folds), n_folds * fitter.task.X.shape[1]
+    return n_outputs * (8 * n_rows + 96 * n_weights)
+
+
+def without_unseen(fold: Fold, target: ClassTarget) -> Fold:
+    """Hold out no row of a class that the fold does not train on.
+
+    Its loss grows without limit as the fit improves, and would drown all the others.
+    """
+    seen = np.isin(target.codes[fold.test], target.codes[fold.train])
+    return fold._replace(test=fold.test[seen]) if seen.any() else fold
 
 
 def enough_folds(folds: Sequence[Fold]) -> Sequence[Fold]:

@@ -1,6 +1,7 @@
 """SurrogateClassifier."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -18,10 +19,13 @@ from .._inputs.weights import count_rows
 from .._search._cross_fit import CrossFitter
 from .._search._surrogate import (
     accuracy,
+    bytes_needed,
     continue_from,
     enough_folds,
+    for_search,
     has_one_score,
     objectives,
+    without_unseen,
 )
 from .._tensors import DeviceLike, resolve_device
 from ..losses._surrogate import LossLike, check_surrogate, is_cross_entropy
@@ -198,11 +202,6 @@ class SurrogateClassifier(BlendClassifier):
         checked = model._check_features(self, X, reset=True)
         target = class_target(y, sample_weight, count_rows(checked))
         check_cv(self.cv, groups, len(target.codes))
-        check_memory(
-            16 * len(target.codes) * len(target.classes),
-            f"Scoring {len(target.codes):,} rows for {len(target.classes):,} classes",
-            "Check that y holds classes, or use fewer rows.",
-        )
         positive = target.codes == 1 if has_one_score(loss, target) else None
         task = Task(
             checked,
@@ -215,15 +214,22 @@ class SurrogateClassifier(BlendClassifier):
             self.n_jobs,
         )
         rows = np.flatnonzero(target.weight)
-        seed = get_seed(self.random_state)
-        fitter = CrossFitter(model, task, [Fold(rows, rows[:0])], seed)
+        folds = [Fold(rows, rows[:0])]
+        fitter = CrossFitter(model, task, folds, get_seed(self.random_state))
         trainer = fitter.trainer
         searches = len(trainer.penalties) > 1
         if searches or not trainer.batched:
-            fitter = self._on_folds(fitter, target, groups)
+            folds = self._folds(fitter, target, groups)
+            fitter = fitter.with_folds(folds)
+        check_memory(
+            bytes_needed(fitter, len(folds), len(target.classes)),
+            f"Fitting {len(target.classes):,} classes to X of shape {checked.shape}",
+            "Check that y holds classes. Use fewer rows or features, or cv=0.2.",
+        )
 
         progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
-        objective, convex = objectives(loss, target)
+        exact, convex = objectives(loss, target)
+        objective = for_search(exact) if searches else exact
         with progress.step("convex fit"):
             fit = fitter.tune_penalty(convex or objective)
         if convex is not None:
@@ -231,6 +237,7 @@ class SurrogateClassifier(BlendClassifier):
                 fit = continue_from(fitter, objective, fit, target)
         if searches:
             with progress.step("refit"):
+                fit = fit._replace(objective=exact._replace(alpha=fit.objective.alpha))
                 fit = fit._replace(states=[fitter.refit(fit)])
         trainer.warn_if_unconverged(fit.states)
 
@@ -240,13 +247,14 @@ class SurrogateClassifier(BlendClassifier):
         progress.finish()
         return self
 
-    def _on_folds(
+    def _folds(
         self, fitter: CrossFitter, target: ClassTarget, groups: Any
-    ) -> CrossFitter:
+    ) -> Sequence[Fold]:
         X, (_, codes, weight) = fitter.task.X, target
         folds = class_folds(self.cv, X, codes, weight, groups=groups, seed=fitter.seed)
+        folds = [without_unseen(fold, target) for fold in folds]
         may_skip = fitter.trainer.batched and isinstance(self.cv, Integral)
-        return fitter.with_folds(enough_folds(folds) if may_skip else folds)
+        return enough_folds(folds) if may_skip else folds
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:

@@ -13,6 +13,8 @@ from ._columns import take_columns
 _MEMORY, _MEMORY_IF_LONG, _LONG = 8, 4, 2000
 _SUFFICIENT_DECREASE = 1e-4
 _SMALLEST_STEP = 1e-12
+# A value so many times its first size below zero is on its way to minus infinity.
+_BOTTOMLESS = 1e9
 
 
 class Problems(Protocol):
@@ -72,12 +74,14 @@ def minimize(
     value, gradient = problems.evaluate(params)
     # A separable problem without a penalty has the infimum 0, and no relative gap.
     floor = 1e-6 * value.abs().clamp(max=1)
+    lowest = -_BOTTOMLESS * (1 + value.abs().max())
     length, scale = torch.ones_like(value), torch.ones_like(value)
     memory = _MEMORY if start.shape[1] < _LONG else _MEMORY_IF_LONG
     pairs: deque[_Pair] = deque(maxlen=memory)
     done = (converged if solved is None else solved).clone()
 
     for n_iter in range(max_iter + 1):
+        _check_sound(value, gradient, lowest)
         if n_iter in (0, 4) or (n_iter >= 16 and n_iter.bit_count() == 1):
             problems.update_preconditioner(params)
         if pairs:
@@ -120,6 +124,21 @@ def minimize(
 
     solution[columns], converged[columns] = params, done
     return Solution(solution, converged, n_iter)
+
+
+def _check_sound(value: Tensor, gradient: Tensor, lowest: Tensor) -> None:
+    """Refuse a point at which ever shorter steps would pass for convergence."""
+    if ((value + gradient.sum(1)).isfinite() & (value > lowest)).all():
+        return
+    if (value < lowest).any():
+        raise ValueError(
+            "The loss falls without limit as the scores grow, so it has no minimum. "
+            "Check its sign, and that it is bounded below."
+        )
+    raise ValueError(
+        "The loss or its gradient is NaN or infinite. It must be finite for any scores, "
+        "including tied and very large ones."
+    )
 
 
 def _pair(step: Tensor, change: Tensor, nearby: Tensor) -> _Pair:
