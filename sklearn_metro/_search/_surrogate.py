@@ -58,14 +58,6 @@ def for_search(objective: Objective) -> Objective:
     return objective._replace(loss=smoothed(objective.loss, _SEARCH_WIDTH))
 
 
-def bytes_needed(fitter: CrossFitter, n_folds: int, n_outputs: int) -> int:
-    """Estimate the memory of the targets, the scores, and a solver's weight vectors."""
-    n_rows, n_weights = len(fitter.task.weight), 0
-    if fitter.trainer.batched:
-        n_rows, n_weights = n_rows * (1 + n_folds), n_folds * fitter.task.X.shape[1]
-    return n_outputs * (8 * n_rows + 96 * n_weights)
-
-
 def without_unseen(fold: Fold, target: ClassTarget) -> Fold:
     """Hold out no row of a class that the fold does not train on.
 

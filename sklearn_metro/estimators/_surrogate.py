@@ -19,7 +19,6 @@ from .._inputs.weights import count_rows
 from .._search._cross_fit import CrossFitter
 from .._search._surrogate import (
     accuracy,
-    bytes_needed,
     continue_from,
     enough_folds,
     for_search,
@@ -215,16 +214,18 @@ class SurrogateClassifier(BlendClassifier):
         )
         rows = np.flatnonzero(target.weight)
         folds = [Fold(rows, rows[:0])]
-        fitter = CrossFitter(model, task, folds, get_seed(self.random_state))
+        fitter = on_all_rows = CrossFitter(
+            model, task, folds, get_seed(self.random_state)
+        )
         trainer = fitter.trainer
         searches = len(trainer.penalties) > 1
         if searches or not trainer.batched:
             folds = self._folds(fitter, target, groups)
             fitter = fitter.with_folds(folds)
         check_memory(
-            bytes_needed(fitter, len(folds), len(target.classes)),
-            f"Fitting {len(target.classes):,} classes to X of shape {checked.shape}",
-            "Check that y holds classes. Use fewer rows or features, or cv=0.2.",
+            8 * (1 + len(folds)) * len(target.codes) * len(target.classes),
+            f"Scoring {len(target.codes):,} rows for {len(target.classes):,} classes",
+            "Check that y holds classes, or use fewer rows.",
         )
 
         progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
@@ -237,8 +238,10 @@ class SurrogateClassifier(BlendClassifier):
                 fit = continue_from(fitter, objective, fit, target)
         if searches:
             with progress.step("refit"):
-                fit = fit._replace(objective=exact._replace(alpha=fit.objective.alpha))
-                fit = fit._replace(states=[fitter.refit(fit)])
+                # A fold's fit is a poor start where the rows that it held out can have
+                # huge losses, so it is used only if the start decides the minimum.
+                final = exact._replace(alpha=fit.objective.alpha)
+                (fit,) = on_all_rows.fit([final], [None if convex is None else fit])
         trainer.warn_if_unconverged(fit.states)
 
         self.__dict__.update(self._blend_attributes(trainer.export(fit.mean())))

@@ -15,11 +15,11 @@ def rounded(loss: MulticlassLoss, width: float) -> MulticlassLoss:
         phi = loss._phi._smoothed(width)
         return loss if phi is loss._phi else type(loss)(phi)
     if type(loss) is MaxLoss:
-        return _RoundedMax(loss._phi._smoothed(width), width)
+        return RoundedMax(loss._phi._smoothed(width), width)
     if type(loss) is OneVsAllLoss:
         phi = loss._phi._smoothed(width)
         if loss.piecewise_linear:
-            return _RoundedOneVsAll(phi, width)
+            return RoundedOneVsAll(phi, width)
         return loss if phi is loss._phi else OneVsAllLoss(phi, piecewise_linear=False)
     return loss
 
@@ -31,7 +31,7 @@ def _soft_maximum(scores: Tensor, left_out: Tensor, width: float) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _RoundedMax(MulticlassLoss):
+class RoundedMax(MulticlassLoss):
     phi: MarginLoss
     width: float
 
@@ -41,7 +41,7 @@ class _RoundedMax(MulticlassLoss):
 
 
 @dataclass(frozen=True)
-class _RoundedOneVsAll(MulticlassLoss):
+class RoundedOneVsAll(MulticlassLoss):
     phi: MarginLoss
     width: float
 

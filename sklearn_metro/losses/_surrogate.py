@@ -10,12 +10,28 @@ from torch import Tensor
 
 from ._comp_sum import in_full_precision
 from ._margin import GeneralizedCrossEntropy, Logistic, MarginLoss
-from ._multiclass import CompSumLoss, MulticlassLoss, SumLoss
+from ._multiclass import (
+    CompSumLoss,
+    ConstrainedLoss,
+    MaxLoss,
+    MulticlassLoss,
+    OneVsAllLoss,
+    SumLoss,
+)
 from ._names import get_loss
-from ._rounded import rounded
+from ._rounded import RoundedMax, RoundedOneVsAll, rounded
 
 ClassLoss = Callable[[Tensor, Tensor], Tensor]
 LossLike = str | MarginLoss | MulticlassLoss | ClassLoss
+
+_OF_DIFFERENCES = (
+    CompSumLoss,
+    ConstrainedLoss,
+    MaxLoss,
+    SumLoss,
+    RoundedMax,
+    RoundedOneVsAll,
+)
 
 
 def check_surrogate(loss: Any) -> MarginLoss | ClassLoss:
@@ -72,7 +88,17 @@ class _Catalogued:
         if type(self.loss) is SumLoss or is_cross_entropy(self.loss):
             losses: Tensor = _ClosedForm.apply(scores, targets, self.loss)  # type: ignore[no-untyped-call]
             return losses
+        if type(self.loss).__call__ is MulticlassLoss.__call__:
+            # The targets are sound, and checking them would wait for the device.
+            return self.loss._of_mask(scores, targets > 0)
         return self.loss(scores, targets.argmax(1))
+
+    @property
+    def _ignores_shifts(self) -> bool:
+        """Whether only the differences between a row's scores count."""
+        if type(self.loss) is OneVsAllLoss:
+            return self.loss.piecewise_linear
+        return type(self.loss) in _OF_DIFFERENCES
 
     def _smoothed(self, width: float) -> "_Catalogued":
         smooth = rounded(self.loss, width)

@@ -16,6 +16,10 @@ class RowRisk:
 
     A problem's parameters are its ``n_outputs`` weight vectors, end to end. Each has
     its own function from the scores of a block of rows to their losses.
+
+    ``centred`` says that adding one number to all of a row's scores changes no loss. The
+    vectors of the minimum then sum to zero, and the steps keep to that: off it only the
+    penalty bends the risk, so the way back would be slow.
     """
 
     def __init__(
@@ -25,9 +29,12 @@ class RowRisk:
         shares: Tensor,
         alphas: Tensor,
         n_outputs: int,
+        *,
+        centred: bool = False,
     ) -> None:
         self._design, self._losses, self._shares = design, losses, shares
         self._alphas, self._n_outputs = alphas, int(n_outputs)
+        self._centred = centred
 
     def evaluate(self, params: Tensor) -> tuple[Tensor, Tensor]:
         """Return each problem's value and gradient, in one pass over the data."""
@@ -55,7 +62,8 @@ class RowRisk:
 
     def precondition(self, vectors: Tensor) -> Tensor:
         """Multiply by the inverses of the approximate Hessians."""
-        return self._hessian.solve(self._vectors(vectors)).reshape(vectors.shape)
+        solved = self._hessian.solve(self._centre(self._vectors(vectors)))
+        return self._centre(solved).reshape(vectors.shape)
 
     def keep(self, columns: Tensor) -> None:
         """Drop every problem but these."""
@@ -66,6 +74,12 @@ class RowRisk:
 
     def _vectors(self, params: Tensor) -> Tensor:
         return params.reshape(len(params) * self._n_outputs, -1)
+
+    def _centre(self, vectors: Tensor) -> Tensor:
+        if not self._centred:
+            return vectors
+        by_problem = vectors.unflatten(0, (-1, self._n_outputs))
+        return (by_problem - by_problem.mean(1, keepdim=True)).flatten(0, 1)
 
     def _vector_alphas(self) -> Tensor:
         return self._alphas.repeat_interleave(self._n_outputs)
@@ -84,8 +98,7 @@ class RowRisk:
                     leaf = own.T.detach().requires_grad_()
                     value = (losses(leaf, block.rows) * shares[block.rows]).sum()
                     (slopes,) = torch.autograd.grad(value, leaf)
-                own.copy_(
-                    slopes.T
-                )  # The scores are spent; their memory takes the slopes.
+                # The scores are spent; their memory takes the slopes.
+                own.copy_(slopes.T)
                 values.append(value.detach())
             yield block, torch.stack(values), scores
