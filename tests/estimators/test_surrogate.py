@@ -1,0 +1,245 @@
+"""SurrogateClassifier finds the minimum that other solvers find."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, sparse
+from scipy.special import softmax
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold
+from sklearn.svm import SVC, LinearSVC
+from torch.nn.functional import cross_entropy
+
+from sklearn_metro import SurrogateClassifier
+from sklearn_metro._search import _surrogate
+from sklearn_metro.losses import (
+    CompSumLoss,
+    ConstrainedLoss,
+    LinearCore,
+    MarginLoss,
+    MaxLoss,
+    OneVsAllLoss,
+    SumLoss,
+)
+from sklearn_metro.models import LinearModel
+
+ALPHA = 0.02
+
+
+def blobs(n_classes, n_samples=150):
+    return make_blobs(
+        n_samples, 3, centers=n_classes, center_box=(-2, 2), random_state=0
+    )
+
+
+def fixed(loss, alpha=ALPHA, **params):
+    model = LinearModel(alpha=alpha, standardize=False, **params)
+    return SurrogateClassifier(model, loss=loss)
+
+
+def exact_logistic(total_weight, **params):
+    C = 1 / (ALPHA * total_weight)
+    return LogisticRegression(C=C, solver="newton-cg", tol=1e-10, **params)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_logistic_is_logistic_regression(n_classes, container, fit_intercept):
+    X, y = blobs(n_classes)
+    weight = np.random.default_rng(0).exponential(size=len(y))
+    ours = fixed("logistic", fit_intercept=fit_intercept).fit(container(X), y, weight)
+    peer = exact_logistic(weight.sum(), fit_intercept=fit_intercept).fit(X, y, weight)
+    assert_allclose(ours.coef_, peer.coef_, atol=5e-4)
+    assert_allclose(ours.intercept_, peer.intercept_, atol=1e-3)
+    assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=5e-4)
+    assert_allclose(ours.predict_log_proba(X), peer.predict_log_proba(X), atol=5e-3)
+
+
+def test_logistic_is_logistic_regression_in_single_precision(monkeypatch):
+    monkeypatch.setattr("sklearn_metro.models._solver._trainer._FLOAT64_LIMIT", 0)
+    X, y = blobs(4)
+    ours = fixed("logistic").fit(X, y)
+    assert_allclose(ours.coef_, exact_logistic(len(y)).fit(X, y).coef_, atol=3e-3)
+    assert_allclose(ours.coef_.sum(0), 0, atol=1e-6)
+
+
+def test_hinge_is_the_support_vector_machine():
+    X, y = blobs(2)
+    peer = SVC(kernel="linear", C=1 / (ALPHA * len(y)), tol=1e-8).fit(X, y)
+    assert_allclose(fixed("hinge").fit(X, y).coef_, peer.coef_, atol=1e-2)
+
+
+def test_max_hinge_is_crammer_and_singer():
+    X, y = blobs(4)
+    peer = LinearSVC(
+        C=1 / (ALPHA * len(y)),
+        multi_class="crammer_singer",
+        fit_intercept=False,
+        tol=1e-6,
+        max_iter=100_000,
+        random_state=0,
+    )
+    ours = fixed(MaxLoss("hinge"), fit_intercept=False).fit(X, y)
+    assert_allclose(ours.coef_, peer.fit(X, y).coef_, atol=1e-2)
+
+
+def test_plain_one_vs_all_is_a_logistic_regression_for_each_class():
+    X, y = blobs(4)
+    ours = fixed(OneVsAllLoss(piecewise_linear=False)).fit(X, y)
+    expected = [exact_logistic(len(y)).fit(X, y == k).coef_[0] for k in range(4)]
+    assert_allclose(ours.coef_, expected, atol=1e-3)
+
+
+def core(t):
+    return np.where(t > 1, 2 * np.logaddexp(0, 1 - t), 1 - t + 2 * np.log(2))
+
+
+def summed(phi):
+    return lambda h, true: (phi(h[true][:, None] - h) * ~true).sum(1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "formula"),
+    [
+        ("linear_core", summed(core)),
+        (
+            SumLoss(LinearCore(tau=0, symmetric=True)),
+            summed(lambda t: 2 * np.logaddexp(0, -t)),
+        ),
+        ("exponential", summed(lambda t: np.exp(-t))),
+        (CompSumLoss("exponential"), summed(lambda t: np.exp(-t))),
+        ("quadratic", summed(lambda t: (1 - t).clip(0) ** 2)),
+        ("gce", lambda h, true: 2 - 2 * softmax(h, 1)[true] ** 0.5),
+        (CompSumLoss("mae"), lambda h, true: 1 - softmax(h, 1)[true]),
+        (
+            ConstrainedLoss("linear_core"),
+            lambda h, true: (core(h.mean(1, keepdims=True) - h) * ~true).sum(1),
+        ),
+    ],
+)
+def test_smooth_losses_reach_the_minimum_of_their_formula(loss, formula):
+    X, y = blobs(3)
+
+    def risk(params):
+        coef, intercept = params[:9].reshape(3, 3), params[9:]
+        losses = formula(X @ coef.T + intercept, y[:, None] == np.arange(3))
+        return losses.mean() + ALPHA / 2 * (coef**2).sum()
+
+    ours = fixed(loss).fit(X, y)
+    least = optimize.minimize(risk, np.zeros(12)).fun
+    assert risk(np.r_[ours.coef_.ravel(), ours.intercept_]) == pytest.approx(least)
+
+
+def test_two_classes_share_one_linear_core_score():
+    X, y = blobs(2)
+
+    def risk(w):
+        return core((2 * y - 1) * (X @ w[:3] + w[3])).mean() + ALPHA / 2 * w[:3] @ w[:3]
+
+    ours, expected = fixed("linear_core").fit(X, y), optimize.minimize(risk, [0] * 4).x
+    assert_allclose(np.r_[ours.coef_[0], ours.intercept_], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda scores, y: cross_entropy(scores, y, reduction="none"),
+        torch.nn.CrossEntropyLoss(reduction="none"),
+        CompSumLoss(),
+    ],
+)
+def test_a_callable_is_minimised(loss, n_classes):
+    X, y = blobs(n_classes)
+    # Two opposite vectors have half the penalty of their difference.
+    ours = fixed(loss, ALPHA * (2 if n_classes == 2 else 1)).fit(X, y)
+    peer = exact_logistic(len(y)).fit(X, y)
+    assert_allclose(ours.coef_, peer.coef_, atol=1e-3)
+    assert_allclose(ours.decision_function(X), peer.decision_function(X), atol=5e-3)
+
+
+def test_class_weights_of_a_torch_loss_count_and_are_left_alone():
+    X, y = blobs(3)
+    weight = np.array([0.5, 0.5, 2])
+    loss = torch.nn.CrossEntropyLoss(torch.tensor(weight).float(), reduction="none")
+    peer = exact_logistic(len(y)).fit(X, y, weight[y])
+    assert_allclose(fixed(loss).fit(X, y).coef_, peer.coef_, atol=1e-3)
+    assert loss.weight.dtype == torch.float32
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_margin_loss_of_the_user(n_classes):
+    class Mine(MarginLoss):
+        def __call__(self, margins):
+            return torch.exp(-margins)
+
+    X, y = blobs(n_classes)
+    expected = fixed("exponential").fit(X, y).coef_
+    assert_allclose(fixed(Mine()).fit(X, y).coef_, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["linear_core", "hinge", "gce"])
+def test_the_searched_model_is_the_exact_fit_at_its_penalty(loss):
+    X, y = blobs(3)
+    searched = SurrogateClassifier(loss=loss, cv=3).fit(X, y)
+    direct = SurrogateClassifier(LinearModel(alpha=searched.alpha_), loss=loss)
+    assert_allclose(searched.coef_, direct.fit(X, y).coef_, atol=0.02)
+
+
+def test_useless_features_get_a_stronger_penalty():
+    X, y = blobs(3)
+    noise = np.random.default_rng(0).normal(size=(len(y), 100))
+    plain, padded = (SurrogateClassifier().fit(Z, y) for Z in (X, np.c_[X, noise]))
+    assert padded.alpha_ > 5 * plain.alpha_
+
+
+def test_classes_of_one_row_do_not_set_the_penalty():
+    X, y = load_digits(return_X_y=True)
+    labels = np.r_[10:16, y[6:400]]
+    plain, rare = (
+        SurrogateClassifier(loss="exponential", cv=3).fit(X[:400], each)
+        for each in (y[:400], labels)
+    )
+    assert len(rare.classes_) == 16
+    assert rare.score(X[400:], y[400:]) > plain.score(X[400:], y[400:]) - 0.02
+
+
+def test_a_number_of_folds_stops_at_ample_rows(monkeypatch):
+    X, y = blobs(3)
+    folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))
+    expected = [SurrogateClassifier(cv=cv).fit(X, y).coef_ for cv in (folds[:2], folds)]
+    assert not np.array_equal(*expected)
+    monkeypatch.setattr(_surrogate, "_AMPLE_HELD_OUT", 60)
+    assert_array_equal(SurrogateClassifier(cv=5).fit(X, y).coef_, expected[0])
+    assert_array_equal(SurrogateClassifier(cv=folds).fit(X, y).coef_, expected[1])
+
+
+@pytest.mark.parametrize("loss", ["sigmoid", "rho_margin", "gce"])
+def test_bounded_losses_ignore_far_wrong_labels(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2))
+    y = X[:, 0] > 0
+    X_train = np.r_[X, rng.normal([-8, 2], 0.3, (30, 2))]
+    y_train = np.r_[y, np.ones(30, dtype=bool)]
+    assert LogisticRegression().fit(X_train, y_train).score(X, y) < 0.9
+    assert SurrogateClassifier(loss=loss).fit(X_train, y_train).score(X, y) > 0.97
+
+
+@pytest.mark.parametrize(
+    ("loss", "error"),
+    [
+        (OneVsAllLoss(piecewise_linear=False), 0.083),
+        (OneVsAllLoss(), 0),
+        (OneVsAllLoss("hinge"), 0),
+        (MaxLoss("hinge"), 0),
+        ("linear_core", 0),
+    ],
+)
+def test_only_plain_one_vs_all_fails_on_intervals(loss, error):
+    X = np.linspace(-3, 3, 300)[:, None]
+    y = np.digitize(X[:, 0], [-1, -0.5, 1])
+    score = fixed(loss, alpha=0).fit(X, y).score(X, y)
+    assert 1 - score == pytest.approx(error, abs=0.01 if error else 0)
