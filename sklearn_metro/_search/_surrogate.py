@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .._inputs.classes import ClassTarget
@@ -58,12 +59,17 @@ def for_search(objective: Objective) -> Objective:
     return objective._replace(loss=smoothed(objective.loss, _SEARCH_WIDTH))
 
 
+def is_seen(rows: Rows, fold: Fold, target: ClassTarget) -> NDArray[np.bool_]:
+    """Say for each of some rows whether the fold trains on its class."""
+    return np.isin(target.codes[rows], target.codes[fold.train])
+
+
 def without_unseen(fold: Fold, target: ClassTarget) -> Fold:
     """Hold out no row of a class that the fold does not train on.
 
     Its loss grows without limit as the fit improves, and would drown all the others.
     """
-    seen = np.isin(target.codes[fold.test], target.codes[fold.train])
+    seen = is_seen(fold.test, fold, target)
     return fold._replace(test=fold.test[seen]) if seen.any() else fold
 
 

@@ -23,6 +23,7 @@ from .._search._surrogate import (
     enough_folds,
     for_search,
     has_one_score,
+    is_seen,
     objectives,
     without_unseen,
 )
@@ -238,10 +239,10 @@ class SurrogateClassifier(BlendClassifier):
                 fit = continue_from(fitter, objective, fit, target)
         if searches:
             with progress.step("refit"):
-                # A fold's fit is a poor start where the rows that it held out can have
-                # huge losses, so it is used only if the start decides the minimum.
+                # The first fold's fit is the start, unless it never saw some class.
+                afresh = convex is None and not is_seen(rows, folds[0], target).all()
                 final = exact._replace(alpha=fit.objective.alpha)
-                (fit,) = on_all_rows.fit([final], [None if convex is None else fit])
+                (fit,) = on_all_rows.fit([final], [None if afresh else fit])
         trainer.warn_if_unconverged(fit.states)
 
         self.__dict__.update(self._blend_attributes(trainer.export(fit.mean())))

@@ -21,9 +21,10 @@ from torch.nn.functional import cross_entropy
 
 from sklearn_metro import SurrogateClassifier
 from sklearn_metro._inputs import memory
-from sklearn_metro.losses import Hinge, LinearCore, MaxLoss
+from sklearn_metro.losses import Hinge, LinearCore, MaxLoss, OneVsAllLoss
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from tests.data import matching_folds, rings
+from tests.production.fake_device import DEVICE, fake_device
 
 X, Y = load_iris(return_X_y=True)
 NAMES = np.array(["c", "a", "b"])
@@ -160,6 +161,23 @@ def test_a_skorch_net_that_ends_in_a_softmax_reads_images():
 def test_bad_losses(model, loss, error, cause):
     with pytest.raises(error, match=cause):
         SurrogateClassifier(model, loss=loss, cv=0.5).fit(X[::3], Y[::3])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "linear_core",
+        "logistic",
+        OneVsAllLoss(),
+        nn.CrossEntropyLoss(torch.ones(3), reduction="none"),
+    ],
+)
+def test_many_classes_on_another_device(loss):
+    classifier = SurrogateClassifier(LINEAR, loss=loss)
+    expected = classifier.fit(X, Y).coef_
+    with fake_device():
+        classifier.set_params(device=DEVICE).fit(X, Y)
+    assert_allclose(classifier.coef_, expected, atol=1e-3)
 
 
 def test_a_loss_with_the_wrong_sign():
