@@ -50,8 +50,10 @@ class SurrogateClassifier(BlendClassifier):
     """A binary or multi-class classifier that minimises the loss you choose.
 
     Any loss of :mod:`sklearn_metro.losses`, or your own, trains a linear model or a
-    network. The default, Linear-Core, is smooth like the logistic loss and pulls on
-    every wrong row alike, as the hinge does. Read more in the :ref:`guide <surrogate>`.
+    network, which minimises the loss's weighted mean plus the model's penalty. The
+    default, Linear-Core, is smooth like the logistic loss and pulls on every wrong row
+    alike, as the hinge does. Its linear consistency bound holds for two classes only.
+    Read more in the :ref:`guide <surrogate>`.
 
     Parameters
     ----------
@@ -71,13 +73,15 @@ class SurrogateClassifier(BlendClassifier):
           and (n_rows,), that returns one loss for each row. ``y`` holds positions in
           ``classes_``.
 
-        A loss starts from a logistic fit, unless its attribute ``convex`` is true.
+        A loss starts from a logistic fit, unless its attribute ``convex`` is true. Only
+        "logistic" gives :meth:`predict_proba`.
     cv : int, float, splitter or iterable of (train, test), default=5
         The folds that choose a linear model's ``alpha="auto"``, or on which networks
         stop early: a number of shuffled, stratified folds, a share of rows to hold out
         once, or the folds themselves. One network is kept for each fold. Of a number of
         folds, a linear model uses only as many as hold out 10,000 rows; with a given
-        ``alpha`` it uses none.
+        ``alpha`` it uses none. A held-out row of a class that its fold does not train on
+        is not counted.
     device : str or torch.device, default=None
         Where the model is trained: None for the CPU (or a skorch net's own device),
         "cuda", "mps", or "auto" for the accelerator if there is one.
