@@ -76,7 +76,7 @@ def without_unseen(fold: Fold, target: ClassTarget) -> Fold:
 def enough_folds(folds: Sequence[Fold]) -> Sequence[Fold]:
     """Return the first folds that together hold out ample rows to choose a penalty."""
     held_out = np.cumsum([len(fold.test) for fold in folds])
-    return folds[: np.searchsorted(held_out, _AMPLE_HELD_OUT) + 1]
+    return folds[: int(np.searchsorted(held_out, _AMPLE_HELD_OUT)) + 1]
 
 
 def continue_from(

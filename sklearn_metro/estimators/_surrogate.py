@@ -218,7 +218,7 @@ class SurrogateClassifier(BlendClassifier):
             self.n_jobs,
         )
         rows = np.flatnonzero(target.weight)
-        folds = [Fold(rows, rows[:0])]
+        folds: Sequence[Fold] = [Fold(rows, rows[:0])]
         fitter = on_all_rows = CrossFitter(
             model, task, folds, get_seed(self.random_state)
         )

@@ -86,7 +86,7 @@ class _Catalogued:
     def __call__(self, scores: Tensor, targets: Tensor) -> Tensor:
         scores = in_full_precision(scores)
         if type(self.loss) is SumLoss or is_cross_entropy(self.loss):
-            losses: Tensor = _ClosedForm.apply(scores, targets, self.loss)  # type: ignore[no-untyped-call]
+            losses: Tensor = _ClosedForm.apply(scores, targets, self.loss)
             return losses
         if type(self.loss).__call__ is MulticlassLoss.__call__:
             # The targets are sound, and checking them would wait for the device.

@@ -78,7 +78,7 @@ class RowRisk:
     def _centre(self, vectors: Tensor) -> Tensor:
         if not self._centred:
             return vectors
-        by_problem = vectors.unflatten(0, (-1, self._n_outputs))
+        by_problem: Tensor = vectors.unflatten(0, (-1, self._n_outputs))
         return (by_problem - by_problem.mean(1, keepdim=True)).flatten(0, 1)
 
     def _vector_alphas(self) -> Tensor:
