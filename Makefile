@@ -52,6 +52,7 @@ benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.preference $(DATA)
 	$(BIN)/python -m benchmarks.tagging $(DATA)
 	$(BIN)/python -m benchmarks.scaling $(DATA)
+	$(BIN)/python -m benchmarks.surrogate $(DATA)
 
 $(VENV)/.base: $(SETUP)
 	$(PYTHON) -m venv $(VENV)

@@ -82,7 +82,7 @@ def noisy_run(train: Any, test: Any, rate: float, seed: int) -> list[dict[str, A
                 n_iter_no_change=5,
             )
             classifier = SurrogateClassifier(
-                model, loss=loss, cv=[fold], random_state=seed
+                model, loss=loss, cv=[fold], random_state=seed, device=common.device()
             )
             fits.append(classifier.fit(X, y))
         best = max(fits, key=lambda fit: fit.score(X[N_TRAIN:], y[N_TRAIN:]))
@@ -147,7 +147,7 @@ def speed(folder: Path) -> None:
         exact = peer(solver="newton-cholesky", tol=1e-12).fit(X, y)
         model = LinearModel(alpha=FIXED_ALPHA, standardize=False)
         methods = {
-            "ours": SurrogateClassifier(model, loss="logistic"),
+            "ours": SurrogateClassifier(model, loss="logistic", device=common.device()),
             "lbfgs": peer(),
             "newton-cg": peer(solver="newton-cg"),
         }
@@ -182,7 +182,7 @@ def defaults(folder: Path) -> None:
         use_legacy_attributes=False,
     )
     methods = {
-        "ours": SurrogateClassifier(),
+        "ours": SurrogateClassifier(device=common.device()),
         "C=1": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
         "C searched": make_pipeline(StandardScaler(), searched),
     }

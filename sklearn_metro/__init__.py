@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         MMOClassifier,
         PreferenceRanker,
         SequenceTagger,
+        SurrogateClassifier,
         TwoStageDeferral,
     )
 
@@ -24,6 +25,7 @@ __all__ = [
     "MacroAtKClassifier",
     "PreferenceRanker",
     "SequenceTagger",
+    "SurrogateClassifier",
     "TwoStageDeferral",
 ]
 

@@ -6,6 +6,7 @@ from ._macro_at_k import MacroAtKClassifier
 from ._metro import METROClassifier
 from ._mmo import MMOClassifier
 from ._preference import PreferenceRanker
+from ._surrogate import SurrogateClassifier
 from ._tagger import SequenceTagger
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "MacroAtKClassifier",
     "PreferenceRanker",
     "SequenceTagger",
+    "SurrogateClassifier",
     "TwoStageDeferral",
 ]

@@ -228,7 +228,7 @@ class SurrogateClassifier(BlendClassifier):
             folds = self._folds(fitter, target, groups)
             fitter = fitter.with_folds(folds)
         check_memory(
-            8 * (1 + len(folds)) * len(target.codes) * len(target.classes),
+            (2 * len(rows) + 32 * len(fitter.held_out_rows)) * len(target.classes),
             f"Scoring {len(target.codes):,} rows for {len(target.classes):,} classes",
             "Check that y holds classes, or use fewer rows.",
         )

@@ -22,6 +22,14 @@ from tests.production.cases import (
     problem,
 )
 
+# These train no classifier that has a loss of its own, and say what they take.
+OWN_LOSS = (
+    "PreferenceRanker",
+    "RobustClassifier",
+    "SequenceTagger",
+    "SurrogateClassifier",
+)
+
 
 class Failing(nn.Linear):
     """Fails on its fifth step; with no ``failure``, its scores turn into NaN."""
@@ -62,10 +70,8 @@ class GivesNaN(LogisticRegression):
     ids=["interrupt", "divergence", "error", "nan"],
 )
 def test_a_failed_fit_leaves_the_estimator_as_it_was(Estimator, model, error, cause):
-    if Estimator.__name__ == "PreferenceRanker" and not isinstance(model, TorchModel):
-        error, cause = ValueError, "both items at once"
-    if Estimator.__name__ == "SequenceTagger" and not isinstance(model, TorchModel):
-        error, cause = TypeError, "LinearModel"
+    if Estimator.__name__ in OWN_LOSS and isinstance(model, LogisticRegression):
+        error, cause = (TypeError, ValueError), "LinearModel"
     X, y, extra = problem(Estimator)
     fresh, fitted = Estimator(), fit(Estimator, {"cv": 2})[0]
     expected, random_state = finest(fitted, X), torch.get_rng_state()

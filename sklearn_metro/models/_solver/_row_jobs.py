@@ -25,6 +25,7 @@ def solve_rows(
     targets = {key: _targets(design, objective) for key, objective in distinct.items()}
     alphas = design.tensor(np.array([job.objective.alpha for job in jobs]))
     shares = job_rows.shares()
+    centred = getattr(first.loss, "_ignores_shifts", False)
 
     def losses(objective: RowObjective, width: float) -> RowLosses:
         loss, own = smoothed(objective.loss, width), targets[id(objective)]
@@ -32,7 +33,7 @@ def solve_rows(
 
     def risk(width: float) -> RowRisk:
         by_job = [losses(job.objective, width) for job in jobs]
-        return RowRisk(design, by_job, shares, alphas, first.n_outputs)
+        return RowRisk(design, by_job, shares, alphas, first.n_outputs, centred=centred)
 
     solution = minimize_in_stages(
         risk, first.loss, start.reshape(len(jobs), -1), **limits

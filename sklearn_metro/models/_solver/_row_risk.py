@@ -51,9 +51,14 @@ class RowRisk:
 
         For a log loss the mean of ``|p - y|`` is twice the curvature ``p (1 - p)``.
         """
-        floor = 1e-6 * self._shares.repeat_interleave(self._n_outputs, dim=0)
+
+        def curvature(rows: slice, slopes: Tensor) -> Tensor:
+            by_problem = slopes.abs().div_(2).unflatten(0, (-1, self._n_outputs))
+            floored: Tensor = by_problem.add_(self._shares[:, None, rows], alpha=1e-6)
+            return floored.flatten(0, 1)
+
         curvatures = (
-            (block, slopes.abs() / 2 + floor[:, block.rows])
+            (block, curvature(block.rows, slopes))
             for block, _, slopes in self._slopes(self._vectors(params))
         )
         self._hessian = approximate_hessian(
