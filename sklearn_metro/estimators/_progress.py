@@ -31,7 +31,7 @@ class Progress:
     def _arguments(self, hook: str) -> dict[str, Any]:
         """Return the data for a hook, less the metadata that routing would refuse."""
         has_callbacks = hasattr(self._estimator, "_skl_callbacks")
-        metadata = self._data["metadata"] if has_callbacks else None
+        metadata = self._data.get("metadata") if has_callbacks else None
         # From scikit-learn 1.10 on, callbacks must request their metadata.
         if metadata and (routing := getattr(self._root, "_callbacks_routing", None)):
             wanted = routing.consumes(f"on_fit_task_{hook}", metadata)
