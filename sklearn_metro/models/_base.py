@@ -7,7 +7,7 @@ back fitted scoring functions. Neither side asks what kind the other is.
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -94,8 +94,12 @@ class Model(Saveable, ABC):
 
     @property
     def _lacks(self) -> dict[str, str]:
-        """Which of "loss", "costs", "training" and "probabilities" it lacks, and why."""
-        return {}
+        """What the model lacks, and why.
+
+        The keys are among "loss", "costs", "training", "probabilities", "certificate"
+        (exact worst cases in a ball) and "module" (one that a loss may call).
+        """
+        return {"certificate": "only a LinearModel has exact worst cases"}
 
     @abstractmethod
     def _trainer(self, task: Task) -> Trainer[Any]:
@@ -124,6 +128,13 @@ class ScoringModel(Model):
     @abstractmethod
     def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
         """Return the scores of checked rows, of shape (n_samples, n_outputs)."""
+
+    def _differentiable(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return ``_scores`` in torch, for rows of this dtype, device and shape.
+
+        A model that lacks no "module" has it.
+        """
+        raise NotImplementedError
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Score rows with a fitted model, such as an estimator's ``estimator_``.

@@ -1,7 +1,7 @@
 """A multi-layer perceptron."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, ClassVar
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils._param_validation import Interval, StrOptions
-from torch import nn
+from torch import Tensor, nn
 
-from .._tensors import row_blocks, to_numpy
+from .._tensors import row_blocks, to_numpy, to_tensor
 from ._network._forward import Reader, Trained
 from ._network._trainer import AdamModel
 from ._objectives import Task
@@ -149,6 +149,20 @@ class MLPModel(AdamModel):
             ):
                 values = np.maximum(values, 0) @ coef + intercept
             scores[rows] = values
+        return scores
+
+    def _differentiable(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        coefs, intercepts = (
+            [to_tensor(array, like.dtype, like.device) for array in arrays]
+            for arrays in (self.coefs_, self.intercepts_)
+        )
+
+        def scores(X: Tensor) -> Tensor:
+            values = torch.addmm(intercepts[0], X.flatten(1), coefs[0])
+            for coef, intercept in zip(coefs[1:], intercepts[1:], strict=True):
+                values = torch.addmm(intercept, values.relu(), coef)
+            return values
+
         return scores
 
 

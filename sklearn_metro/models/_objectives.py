@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from torch import Tensor
 
 from .._inputs.folds import Rows
 from .._tensors import to_tensor
-from ..losses import Logistic, MarginLoss
+from ..losses import CompSumLoss, Logistic, MarginLoss, MaxLoss
+from ..losses._adversarial import by_class
+from ..losses._ball import Ball
 from ..losses._cost_sensitive import ZERO_ONE, weighted_margin_loss
 
 # What the columns of a model's scores stand for: the positive one of two classes,
@@ -79,12 +82,16 @@ class RowObjective(NamedTuple):
     log-probabilities. Further columns are for ``loss`` alone.
 
     ``alpha`` is one of the trainer's ``penalties``, or a multiple of one.
+
+    A loss that ``sees_inputs`` gets the batch's ``Inputs`` as a third argument.
+    It is for models that do not lack a "module".
     """
 
-    loss: Callable[[Tensor, Tensor], Tensor]
+    loss: Callable[..., Tensor]
     targets: Any
     n_outputs: int
     alpha: float | None = None
+    sees_inputs: bool = False
 
     def by_row(self, task: Task, rows: Rows) -> "RowObjective":
         """Return the objective itself."""
@@ -148,7 +155,37 @@ class MarginObjective(NamedTuple):
         return RowObjective(loss, targets, self.n_outputs, self.alpha)
 
 
-Objective = MarginObjective | RowObjective
+class WorstCaseObjective(NamedTuple):
+    """A margin loss of each row's lowest margin in a ball.
+
+    It is for models that do not lack a "certificate". The logistic loss stands for
+    cross-entropy, of the worst margins against all other classes. ``codes`` holds each
+    row's class; two classes have one output.
+
+    A fit's held-out scores are those of the worst case: each other class is raised by
+    as much as the adversary can take from the row's lead over it.
+    """
+
+    loss: MarginLoss
+    ball: Ball
+    codes: NDArray[np.intp]
+    n_outputs: int
+    alpha: float | None = None
+
+    def by_row(self, task: Task, rows: Rows) -> RowObjective:
+        """Return the loss as a function of worst-case scores."""
+        form = CompSumLoss() if self.loss == Logistic() else MaxLoss(self.loss)
+        loss = partial(_loss_of_codes, form)
+        return RowObjective(loss, self.codes, self.n_outputs, self.alpha)
+
+
+Objective = MarginObjective | RowObjective | WorstCaseObjective
+
+
+def _loss_of_codes(
+    loss: Callable[[Tensor, Tensor], Tensor], scores: Tensor, codes: Tensor
+) -> Tensor:
+    return loss(by_class(scores), codes.long())
 
 
 class _SummedMarginLoss:

@@ -9,10 +9,10 @@ import torch
 from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from sklearn.base import clone
-from torch import nn
+from torch import Tensor, nn
 
 from .._tensors import CPU, to_numpy
-from ._network._forward import Reader, Trained, module_scores, reader_for
+from ._network._forward import Reader, Trained, module_scores, output_scores, reader_for
 from ._network._team import Team
 from ._network._trainer import AdamModel, NetworkModel, NetworkTrainer
 from ._objectives import Task
@@ -129,8 +129,7 @@ class TorchModel(AdamModel):
                 f"The rows of X have shape {X.shape[1:]}, but the module was trained on "
                 f"{self.row_shape_}."
             )
-        # A copy goes to the device, so that the fitted state stays on the CPU.
-        module = self.module_ if device == CPU else deepcopy(self.module_).to(device)
+        module = self._module_on(device)
         scores = module_scores(
             module,
             reader_for(module, X),
@@ -141,6 +140,17 @@ class TorchModel(AdamModel):
             device=device,
         )
         return to_numpy(scores).astype(np.float64)
+
+    def _differentiable(self, like: Tensor) -> Callable[[Tensor], Tensor]:
+        module = self._module_on(like.device)
+        dtype = next(module.parameters()).dtype
+        return lambda X: output_scores(
+            module(X.to(dtype)), self.activation_, self.n_outputs_
+        ).to(like.dtype)
+
+    def _module_on(self, device: torch.device) -> nn.Module:
+        # A copy goes to the device, so that the fitted state stays on the CPU.
+        return self.module_ if device == CPU else deepcopy(self.module_).to(device)
 
 
 class SkorchModel(NetworkModel):

@@ -14,6 +14,7 @@ from torch.utils.data import Subset
 from ..._inputs.folds import Rows
 from ..._inputs.pairs import Pairs
 from ..._tensors import row_blocks, to_tensor
+from ...losses._adversarial import Inputs
 from .._base import Job
 from .._objectives import Task, dense
 from ._forward import Reader, output_scores
@@ -65,6 +66,9 @@ class Feed:
         # Apple GPUs have no float64.
         is_float = self.shown_labels.dtype.kind == "f"
         self._labels = resident(self.shown_labels, dtype if is_float else None)
+        self._scaling = None
+        if self.objective.sees_inputs and reader.scaling is not None:
+            self._scaling = to_tensor(np.stack(reader.scaling), dtype, device)
 
     def mean_loss(self, scores: Tensor) -> Tensor:
         """Return the weighted mean loss of the last batch."""

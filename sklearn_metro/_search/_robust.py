@@ -1,0 +1,89 @@
+"""The objectives of a robust classifier, and the search among linear fits."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._inputs.classes import ClassTarget
+from .._inputs.weights import as_row_counts
+from .._tensors import to_numpy, to_tensor
+from ..losses import Logistic, MarginLoss
+from ..losses._adversarial import Inputs, SmoothAdversarialLoss, by_class
+from ..losses._ball import Ball
+from ..models._objectives import RowObjective, WorstCaseObjective
+from ._cross_fit import CrossFit, CrossFitter
+
+# A bounded loss has smaller slopes than the logistic one, so it wants a weaker penalty.
+_PENALTY_FACTORS = (1.0, 0.1, 0.01)
+
+
+def n_outputs(target: ClassTarget) -> int:
+    """Return the number of scores; two classes share one."""
+    return len(target.classes) if len(target.classes) > 2 else 1
+
+
+def network_objective(
+    loss: SmoothAdversarialLoss, ball: Ball, target: ClassTarget
+) -> RowObjective:
+    """Return the smooth adversarial loss as an objective."""
+    targets = target.one_hot()[:, -n_outputs(target) :]
+    of_rows = partial(_network_losses, loss, ball)
+    return RowObjective(of_rows, targets, n_outputs(target), sees_inputs=True)
+
+
+def _network_losses(
+    loss: SmoothAdversarialLoss,
+    ball: Ball,
+    scores: Tensor,
+    targets: Tensor,
+    inputs: Inputs,
+) -> Tensor:
+    return loss._of_scores(scores, by_class(targets).argmax(1), inputs, ball)
+
+
+def convex_fit(
+    fitter: CrossFitter, loss: MarginLoss, ball: Ball, target: ClassTarget
+) -> CrossFit:
+    """Fit the worst case of a convex loss, and of the logistic one for any other."""
+    loss = loss if loss.convex else Logistic()
+    return fitter.tune_penalty(
+        WorstCaseObjective(loss, ball, target.codes, n_outputs(target))
+    )
+
+
+def continued_fit(fitter: CrossFitter, loss: MarginLoss, convex: CrossFit) -> CrossFit:
+    """Fit a loss that has flat regions; return the fit that certifies most rows.
+
+    It starts from the convex fit, and from one that is not robust at all, since the
+    convex one may have given up on features that serve most rows.
+    """
+    ordinary = fitter.tune_penalty(convex.objective._replace(ball=Ball(0)))
+    factors = _PENALTY_FACTORS if len(fitter.trainer.penalties) > 1 else (1.0,)
+    starts = [start for start in (convex, ordinary) for _ in factors]
+    objectives = [
+        convex.objective._replace(loss=loss, alpha=factor * start.objective.alpha)
+        for start, factor in zip(starts, 2 * factors, strict=True)
+    ]
+    fits = fitter.fit(objectives, starts)
+    return max(fits, key=lambda fit: round(held_out_accuracy(fitter, fit), 12))
+
+
+def held_out_accuracy(fitter: CrossFitter, fit: CrossFit) -> float:
+    """Return the weighted share of the held-out rows that are certified."""
+    weight = fitter.task.weight[fitter.held_out_rows]
+    return float(np.average(_certified(fitter, fit), weights=weight))
+
+
+def clearly_better(fitter: CrossFitter, fit: CrossFit, other: CrossFit) -> bool:
+    """Say whether a fit certifies more held-out rows, by two paired standard errors."""
+    counts = as_row_counts(fitter.task.weight)[fitter.held_out_rows]
+    gains = _certified(fitter, fit).astype(np.float64) - _certified(fitter, other)
+    return bool(counts @ gains > 2 * np.sqrt(counts @ np.abs(gains)) * (1 + 1e-9))
+
+
+def _certified(fitter: CrossFitter, fit: CrossFit) -> NDArray[np.bool_]:
+    scores = by_class(fit.held_out())
+    y = to_tensor(fit.objective.codes[fitter.held_out_rows])[:, None]
+    return to_numpy((scores >= scores.gather(1, y)).sum(1) == 1)
