@@ -268,7 +268,14 @@ class RobustClassifier(BlendClassifier):
         classes, codes, weight = target
         labels = codes == 1 if len(classes) == 2 else None
         task = Task(
-            checked, weight, weighted, labels, classes, None, device, self.n_jobs
+            checked,
+            weight,
+            weighted,
+            labels,
+            classes,
+            device=device,
+            n_jobs=self.n_jobs,
+            reach=self._reach(),
         )
         seed = get_seed(self.random_state)
         folds = class_folds(self.cv, checked, codes, weight, groups=groups, seed=seed)
@@ -334,6 +341,12 @@ class RobustClassifier(BlendClassifier):
         return Ball(
             self.epsilon_, self.norm_, self.feature_budgets_, self.feature_limits_
         )
+
+    def _reach(self) -> NDArray[np.float64]:
+        reach = self.epsilon_ * self.feature_budgets_
+        if self.feature_limits_ is not None:
+            reach = np.minimum(reach, np.ptp(self.feature_limits_, axis=0))
+        return np.ravel(reach)
 
     def _fit_worst_case(
         self,

@@ -117,6 +117,9 @@ class MLPModel(AdamModel):
     def _reader(self, task: Task) -> Reader:
         moments = feature_moments(_flatten(task.X), task.weight)
         units = feature_units(moments, self.standardize)
+        if task.reach is not None and self.standardize:
+            # Scaling up a feature that hardly varies would scale up the attack on it.
+            units = np.hypot(units, task.reach)
         # A constant feature says nothing, and its untrained weights would add noise.
         factor = (moments.std > 0) / units
         # Features that are mostly zero are near their centre already.

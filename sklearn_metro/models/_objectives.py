@@ -32,7 +32,8 @@ class Task:
     ``classes`` holds the user's class labels in the order of our codes (the positive
     class last), to read a frozen classifier or a ``class_weight`` by.
     ``monitor(scores, rows)`` is the metric on some rows, for models that stop early;
-    without one they go by the loss.
+    without one they go by the loss. ``reach`` is how far an adversary may move each value
+    of a flattened row.
     """
 
     X: Any
@@ -43,6 +44,7 @@ class Task:
     monitor: Callable[[Tensor, Rows], float] | None = None
     device: torch.device | None = None
     n_jobs: int | None = None
+    reach: NDArray[np.float64] | None = None
 
     @property
     def outputs(self) -> Outputs:
