@@ -66,14 +66,18 @@ def continued_fit(fitter: CrossFitter, loss: MarginLoss, convex: CrossFit) -> Cr
         convex.objective._replace(loss=loss, alpha=factor * start.objective.alpha)
         for start, factor in zip(starts, 2 * factors, strict=True)
     ]
-    fits = fitter.fit(objectives, starts)
-    return max(fits, key=lambda fit: round(held_out_accuracy(fitter, fit), 12))
-
-
-def held_out_accuracy(fitter: CrossFitter, fit: CrossFit) -> float:
-    """Return the weighted share of the held-out rows that are certified."""
     weight = fitter.task.weight[fitter.held_out_rows]
-    return float(np.average(_certified(fitter, fit), weights=weight))
+    fits = fitter.fit(objectives, starts)
+    return max(fits, key=lambda fit: _share(_certified(fitter, fit), weight))
+
+
+def refit_from_best_fold(fitter: CrossFitter, fit: CrossFit) -> CrossFit:
+    """Fit on all rows. Without convexity, a fold may have ended in a poor minimum."""
+    cuts = np.cumsum([len(state.held_out) for state in fit.states])[:-1]
+    hits = np.split(_certified(fitter, fit), cuts)
+    weights = np.split(fitter.task.weight[fitter.held_out_rows], cuts)
+    best = fit.states[np.argmax(list(map(_share, hits, weights)))]
+    return fit._replace(states=[fitter.refit(fit._replace(states=[best]))])
 
 
 def clearly_better(fitter: CrossFitter, fit: CrossFit, other: CrossFit) -> bool:
@@ -87,3 +91,8 @@ def _certified(fitter: CrossFitter, fit: CrossFit) -> NDArray[np.bool_]:
     scores = by_class(fit.held_out())
     y = to_tensor(fit.objective.codes[fitter.held_out_rows])[:, None]
     return to_numpy((scores >= scores.gather(1, y)).sum(1) == 1)
+
+
+def _share(hits: NDArray[np.bool_], weight: NDArray[np.float64]) -> float:
+    # Rounded, so that the order of a sum does not break a tie.
+    return round(float(np.average(hits, weights=weight)), 12)

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from .._inputs.classes import ClassTarget, class_target
 from .._inputs.features import Matrix
@@ -24,7 +25,9 @@ from .._search._robust import (
     continued_fit,
     convex_fit,
     network_objective,
+    refit_from_best_fold,
 )
+from .._search._surrogate import enough_folds
 from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
 from ..losses import MarginLoss, RhoMargin
 from ..losses._adversarial import SmoothAdversarialLoss, by_class
@@ -119,7 +122,8 @@ class RobustClassifier(BlendClassifier):
     cv : int, float, splitter or iterable of (train, test), default=3
         The folds that choose a linear model's penalty and loss, or on which networks
         stop early: a number of shuffled, stratified folds, a share of rows to hold out
-        once, or the folds themselves. One network is kept for each fold.
+        once, or the folds themselves. One network is kept for each fold. Of a number of
+        folds, a linear model uses only as many as hold out 10,000 rows.
     device : str or torch.device, default=None
         Where the model is trained and attacked: None for the CPU (or, in training, a
         skorch net's own device), "cuda", "mps", or "auto" for the accelerator if there
@@ -280,6 +284,8 @@ class RobustClassifier(BlendClassifier):
         seed = get_seed(self.random_state)
         folds = class_folds(self.cv, checked, codes, weight, groups=groups, seed=seed)
         fitter = CrossFitter(model, task, folds, seed)
+        if fitter.trainer.batched and isinstance(self.cv, Integral):
+            fitter = fitter.with_folds(enough_folds(folds))
         progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
         if isinstance(loss, SmoothAdversarialLoss):
             with progress.step("adversarial training"):
@@ -363,7 +369,7 @@ class RobustClassifier(BlendClassifier):
             if self.loss != "auto" or clearly_better(fitter, continued, fit):
                 fit = continued
         with progress.step("refit"):
-            return fit._replace(states=[fitter.refit(fit)])
+            return refit_from_best_fold(fitter, fit)
 
     def _warn_if_constant(self, X: Matrix, weight: NDArray[np.float64]) -> None:
         chosen = self._class_scores(X).argmax(1)[weight > 0]
@@ -482,7 +488,7 @@ class RobustClassifier(BlendClassifier):
         float
             The weighted share of such rows.
         """
-        self._blend()
+        check_is_fitted(self)
         if not _certifies(self):
             return float(self.estimate_robust_accuracy(X, y, sample_weight))
         radii = self.certified_radius(X, y)

@@ -42,7 +42,7 @@ class SmoothAdversarialLoss:
         The weight of the change. Raise it for robustness, and lower it for clean
         accuracy. The theory's bounds need ``sqrt(n_classes - 1)`` or more, which tends
         to make a network constant; the default is outside that guarantee.
-    n_steps : int, default=10
+    n_steps : int, default=7
         The steps of the ascent, each one pass forward and back through the module.
 
     References
@@ -63,7 +63,7 @@ class SmoothAdversarialLoss:
 
     loss: MulticlassLoss = field(default_factory=CompSumLoss)
     nu: float = 0.2
-    n_steps: int = 10
+    n_steps: int = 7
 
     def __post_init__(self) -> None:
         if not isinstance(self.loss, MulticlassLoss):
@@ -98,19 +98,24 @@ class SmoothAdversarialLoss:
         Tensor of shape (n_samples,)
             The losses, differentiable in the parameters of the module.
         """
+        scores = by_class(module(X))
+        if y.shape != X.shape[:1]:
+            raise ValueError(
+                f"y must hold one class index for each of the {len(X)} rows; its shape "
+                f"is {tuple(y.shape)}."
+            )
+        if ((y < 0) | (y >= scores.shape[1])).any():
+            raise ValueError(
+                f"y must hold class indices from 0 to {scores.shape[1] - 1}."
+            )
         inputs = Inputs(X, lambda change: module(X + change), module)
-        return self._of_scores(module(X), y, inputs, ball)
+        return self._of_scores(scores, y, inputs, ball)
 
     def _of_scores(
         self, scores: Tensor, y: Tensor, inputs: Inputs, ball: Ball
     ) -> Tensor:
         """Return the losses of rows whose clean scores are known already."""
-        check_movable(inputs.X)
-        if y.shape != inputs.X.shape[:1]:
-            raise ValueError(
-                f"y must hold one class index for each of the {len(inputs.X)} rows; its "
-                f"shape is {tuple(y.shape)}."
-            )
+        _check_movable(inputs.X)
         scores, y = by_class(scores), y.long()
         clean = self.loss(scores, y)
         if self.nu == 0 or ball.epsilon == 0:
@@ -138,7 +143,7 @@ def by_class(scores: Tensor) -> Tensor:
     return pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
-def check_movable(X: Tensor) -> None:
+def _check_movable(X: Tensor) -> None:
     """Refuse rows along which there is no gradient."""
     if not X.is_floating_point():
         raise ValueError(

@@ -8,6 +8,7 @@ norms they are left out here, which can only make the adversary stronger.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +22,11 @@ from ..._inputs.features import Matrix
 from ..._tensors import to_numpy, to_tensor
 from .._objectives import WorstCaseObjective
 from .._scaling import Moments
+from ._blockwise import Blockwise
 from ._design import DenseBlock, Design, SparseBlock
 from ._robust_norms import Pairs
+
+Block = DenseBlock | SparseBlock
 
 
 class _Intervals(NamedTuple):
@@ -32,8 +36,16 @@ class _Intervals(NamedTuple):
     positions of its rows, since each class meets its own differences of weights.
     """
 
-    centres: Design
-    widths: list[tuple[int, Tensor, Design]]
+    centres: Block
+    widths: list[tuple[int, Tensor, Block]]
+
+
+class AttackedRows(NamedTuple):
+    """A block of the design, its one-hot classes, and its intervals if it has limits."""
+
+    block: Block
+    is_true: Tensor
+    intervals: _Intervals | None
 
 
 class Adversary:
@@ -49,16 +61,21 @@ class Adversary:
         radii = ball.epsilon * to_numpy(ball._budgets(zeros))
         #: How far each column of the design may move.
         self.scale = design.tensor(np.append(radii * design.factor, 0))
-        self.order, self.pairs = (
-            ball._dual_order,
-            Pairs(objective.n_outputs, self.scale),
-        )
+        self.order = ball._dual_order
+        self.pairs = Pairs(objective.n_outputs, self.scale)
         self._codes = to_tensor(objective.codes, device=design.device)
         self._centre, self._width = torch.zeros_like(self.scale), self.scale.new_ones(1)
-        self._intervals: list[_Intervals] = []
+        self._intervals: Blockwise[_Intervals] | None = None
         if ball.feature_limits is not None and ball._order == math.inf:
-            low, high = map(to_numpy, ball._ends(zeros))
-            self._meet_limits(X, objective.codes, np.stack([low, high, radii]))
+            bounds = np.stack([*map(to_numpy, ball._ends(zeros)), radii])
+            self._centre, self._width = (
+                pad(design.tensor(part(0.0, *bounds)), (0, 1))
+                for part in (_centre, _width)
+            )
+            self._intervals = design.beside(
+                partial(_intervals, design, X, objective.codes, bounds),
+                values_per_row=math.ceil(2 * X.size / design.n_rows),
+            )
 
     def differences(self, vectors: Tensor) -> Tensor:
         """Return each pair's difference of weights, per radius of each feature."""
@@ -66,11 +83,10 @@ class Adversary:
 
     def scores(
         self, vectors: Tensor, norms: Tensor
-    ) -> Iterator[tuple[int, DenseBlock | SparseBlock, Tensor, Tensor]]:
-        """Yield each block's number, itself, its one-hot classes and its scores.
+    ) -> Iterator[tuple[AttackedRows, Tensor]]:
+        """Yield each block with its scores, of shape (n_problems, n_classes, n_rows).
 
-        The scores have shape (n_problems, n_classes, n_rows). The true class's lead
-        over each other class is the worst margin against it.
+        The true class's lead over each other class is the worst margin against it.
         """
         pairs, n_problems = self.pairs, len(vectors)
         flat = vectors.flatten(0, 1)
@@ -78,70 +94,65 @@ class Adversary:
         offsets = (scaled @ self._centre)[:, None]
         table = (norms * self._width).sum(-1)[:, pairs.index]
         classes = torch.arange(pairs.n_classes, device=flat.device)[:, None]
-        for i, block in enumerate(self._design.blocks):
+        for block in self._design.blocks:
             is_true = (self._codes[block.rows] == classes).to(flat.dtype)
             scores, drops = block.scores(flat).add_(offsets), table @ is_true
-            if self._intervals:
-                scores += self._intervals[i].centres.scores(scaled)
-                for code, rows, widths in self._intervals[i].widths:
+            intervals = self._intervals[block.rows] if self._intervals else None
+            if intervals:
+                scores += intervals.centres.scores(scaled)
+                for code, at, widths in intervals.widths:
                     extra = widths.scores(norms[:, pairs.index[code]].flatten(0, 1))
-                    drops.index_add_(2, rows, extra.unflatten(0, (n_problems, -1)))
+                    drops.index_add_(2, at, extra.unflatten(0, (n_problems, -1)))
             scores = pairs.by_class(scores.unflatten(0, (n_problems, -1)))
-            yield i, block, is_true, drops.mul_(1 - is_true).add_(scores)
+            worst = drops.mul_(1 - is_true).add_(scores)
+            yield AttackedRows(block, is_true, intervals), worst
 
-    def score_gradient(
-        self, i: int, block: DenseBlock | SparseBlock, slopes: Tensor
-    ) -> Tensor:
+    def score_gradient(self, rows: AttackedRows, slopes: Tensor) -> Tensor:
         """Return the gradient by the flattened vectors, from slopes by their scores."""
         shifts = slopes.sum(1, keepdim=True) * self._centre
-        if self._intervals:
-            shifts += _sums(self._intervals[i].centres, slopes)
-        return block.sums(slopes).addcmul_(shifts, self.scale)
+        if rows.intervals:
+            shifts += rows.intervals.centres.sums(slopes)
+        return rows.block.sums(slopes).addcmul_(shifts, self.scale)
 
-    def norm_gradient(self, i: int, is_true: Tensor, slopes: Tensor) -> Tensor:
+    def norm_gradient(self, rows: AttackedRows, slopes: Tensor) -> Tensor:
         """Return the gradient by ``norms``, from slopes by the other classes' scores."""
-        gradient = self.pairs.totals(slopes @ is_true.T)[..., None] * self._width
-        for code, rows, widths in self._intervals[i].widths if self._intervals else ():
+        gradient = self.pairs.totals(slopes @ rows.is_true.T)[..., None] * self._width
+        for code, at, widths in rows.intervals.widths if rows.intervals else ():
             # A class has no slope against itself, so its entry of the index adds 0.
-            sums = _sums(widths, slopes.index_select(2, rows).flatten(0, 1))
+            sums = widths.sums(slopes.index_select(2, at).flatten(0, 1))
             gradient.index_add_(
                 1, self.pairs.index[code], sums.unflatten(0, (len(slopes), -1))
             )
         return gradient
 
-    def _meet_limits(
-        self, X: Matrix, codes: NDArray[np.intp], bounds: NDArray[np.float64]
-    ) -> None:
-        design = self._design
-        self._centre, self._width = (
-            pad(design.tensor(part(0.0, *bounds)), (0, 1)) for part in (_centre, _width)
-        )
-        for block in design.blocks:
-            rows, own = X[block.rows], codes[block.rows]
-            centres, widths = (_from_zero(f, rows, bounds) for f in (_centre, _width))
-            members = {int(c): np.flatnonzero(own == c) for c in np.unique(own)}
-            by_class = [
-                (code, to_tensor(at, device=design.device), self._hold(widths[at]))
-                for code, at in members.items()
-            ]
-            self._intervals.append(_Intervals(self._hold(centres), by_class))
 
-    def _hold(self, matrix: Matrix) -> Design:
-        """Return a design that holds the values as they are."""
-        ones = np.ones(matrix.shape[1])
-        return Design(
-            matrix,
-            Moments(0 * ones, ones, 0 * ones),
+def _intervals(
+    design: Design,
+    X: Matrix,
+    codes: NDArray[np.intp],
+    bounds: NDArray[np.float64],
+    rows: slice,
+) -> _Intervals:
+    ones = np.ones(design.n_features)
+
+    def as_block(values: Matrix) -> Block:
+        (block,) = Design(
+            values,
+            Moments(0 * ones, ones, 0 * ones),  # These leave the values as they are.
             ones,
             fit_intercept=False,
-            dtype=self._design.dtype,
-            device=self._design.device,
-        )
+            dtype=design.dtype,
+            device=design.device,
+        ).blocks
+        return block
 
-
-def _sums(design: Design, weights: Tensor) -> Tensor:
-    first, *others = (block.sums(weights[:, block.rows]) for block in design.blocks)
-    return sum(others, first)
+    centres, widths = (_from_zero(part, X[rows], bounds) for part in (_centre, _width))
+    members = {int(c): np.flatnonzero(codes[rows] == c) for c in np.unique(codes[rows])}
+    by_class = [
+        (code, to_tensor(at, device=design.device), as_block(widths[at]))
+        for code, at in members.items()
+    ]
+    return _Intervals(as_block(centres), by_class)
 
 
 def _room(gap: Any, radius: Any) -> NDArray[np.float64]:

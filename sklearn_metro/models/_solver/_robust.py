@@ -1,6 +1,7 @@
 """Minimise a worst-case risk, which has kinks, through ever sharper smooth ones."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,120 +9,92 @@ import torch
 from torch import Tensor
 
 from ..._inputs.features import Matrix
+from ..._inputs.memory import check_memory
 from ..._tensors import row_blocks
-from ...losses import Logistic, MarginLoss
+from ...losses import Logistic
 from .._objectives import WorstCaseObjective
 from ._adversary import Adversary
 from ._design import Design
+from ._job_rows import JobRows
 from ._lbfgs import Solution, minimize
 from ._robust_norms import rounded_norms, unit_width
 from ._robust_risk import RobustRisk, SoftMinLoss
 
 # For each stage, the share of a norm that rounding may take, and the width over which a
 # loss and the least margin are rounded. A fit on a fold leaves the last one out.
-_STAGES = ((0.3, 1.0), (0.03, 0.3), (0.003, 0.1))
-# The most differences of weights, over all problems, that are solved together.
-_VALUES_AT_ONCE = 2**20
+_STAGES = [(0.3, 1.0), (0.03, 0.3), (0.003, 0.1)]
+# The most differences of weights, over all problems, that are solved together, and
+# about how many copies of them a solve holds.
+_VALUES_AT_ONCE, _COPIES = 2**20, 12
 # A constant model must prefer one class, since a tie is an error.
 _TIE_BREAK = 1e-6
 
 
-class RobustSolver:
-    """Solves jobs of a :class:`WorstCaseObjective`, which share their classes."""
+def job_groups(n_jobs: int, n_outputs: int, n_features: int) -> list[slice]:
+    """Return the jobs to solve together; refuse a problem of which not even one fits."""
+    size = max(math.comb(n_outputs, 2), 1) * (n_features + n_outputs)
+    check_memory(
+        8 * _COPIES * size,
+        f"Comparing each pair of {max(n_outputs, 2):,} classes on {n_features:,} features",
+        "Check that y holds classes, or use fewer features.",
+    )
+    return row_blocks(n_jobs, _VALUES_AT_ONCE // size)
 
-    def __init__(self, design: Design, X: Matrix) -> None:
-        self._design, self._X = design, X
-        self._adversaries: dict[Any, Adversary] = {}
+
+class RobustSolver:
+    """Solves jobs that differ from one objective in their rows and penalty only."""
+
+    def __init__(
+        self, design: Design, X: Matrix, objective: WorstCaseObjective
+    ) -> None:
+        self._design, self._objective = design, objective
+        self._adversary = Adversary(design, X, objective)
 
     def solve(
-        self,
-        jobs: Sequence[Any],
-        part: slice,
-        shares: Tensor,
-        start: Tensor,
-        limits: Any,
+        self, jobs: Sequence[Any], job_rows: JobRows, start: Tensor, limits: Any
     ) -> Solution:
         """Return the jobs' weight vectors, in the shape of ``start``."""
-        objective = jobs[0].objective
-        adversary = self._adversary(objective)
-        alphas = self._design.tensor(np.array([job.objective.alpha for job in jobs]))
+        design, adversary, loss = self._design, self._adversary, self._objective.loss
+        alphas = design.tensor(np.array([job.objective.alpha for job in jobs]))
+        shares, vectors = job_rows.shares(), start.unflatten(0, (len(jobs), -1))
         stages = _STAGES[:-1] if len(jobs[0].fold.test) else _STAGES
-        if objective.loss == Logistic() and all(job.start for job in jobs):
+        if loss == Logistic() and all(job.start for job in jobs):
             stages = stages[1:]
-        vectors = start.unflatten(0, (len(jobs), -1))
-        parts = [
-            self._descend(
-                adversary,
-                objective.loss,
-                shares[g],
-                alphas[g],
-                vectors[g],
-                stages,
-                limits,
-            )
-            for g in self._groups(adversary, len(jobs))
-        ]
-        return Solution(
-            torch.cat([part.params for part in parts]).reshape(start.shape),
-            torch.cat([part.converged for part in parts]),
-            max(part.n_iter for part in parts),
-        )
 
-    def scores(self, objective: WorstCaseObjective, params: Tensor) -> Tensor:
-        """Return the worst-case scores of every row, of shape (n_vectors, n_rows)."""
-        adversary = self._adversary(objective)
-        vectors = params.unflatten(0, (-1, objective.n_outputs))
-        result = params.new_empty(*vectors.shape[:2], self._design.n_rows)
-        for group in self._groups(adversary, len(vectors)):
-            differences = adversary.differences(vectors[group])
-            norms = rounded_norms(differences, adversary.order, _no_width(differences))
-            for _, block, _, scores in adversary.scores(vectors[group], norms.values):
-                leads = scores - scores[:, :1]
-                result[group, :, block.rows] = adversary.pairs.by_output(leads)
-        return result.flatten(0, 1)
-
-    def _adversary(self, objective: WorstCaseObjective) -> Adversary:
-        if objective.ball not in self._adversaries:
-            adversary = Adversary(self._design, self._X, objective)
-            self._adversaries[objective.ball] = adversary
-        return self._adversaries[objective.ball]
-
-    def _groups(self, adversary: Adversary, n_jobs: int) -> list[slice]:
-        size = len(adversary.pairs.incidence) * len(adversary.scale)
-        return row_blocks(n_jobs, _VALUES_AT_ONCE // size)
-
-    def _descend(
-        self,
-        adversary: Adversary,
-        loss: MarginLoss,
-        shares: Tensor,
-        alphas: Tensor,
-        vectors: Tensor,
-        stages: Sequence[tuple[float, float]],
-        limits: Any,
-    ) -> Solution:
         n_iter = 0
         for share, width in stages:
-            rounded = SoftMinLoss(
-                loss._smoothed(width), 1.0 if loss == Logistic() else width / 4
-            )
+            softness = 1.0 if loss == Logistic() else width / 4
+            rounded = SoftMinLoss(loss._smoothed(width), softness)
             widths = share * unit_width(adversary.differences(vectors), adversary.order)
-            risk = RobustRisk(self._design, adversary, rounded, shares, alphas, widths)
+            risk = RobustRisk(design, adversary, rounded, shares, alphas, widths)
             params, converged, used = minimize(risk, vectors.flatten(1), **limits)
             vectors, n_iter = params.reshape(vectors.shape), max(n_iter, used)
 
         # Rounding leaves small weights where the minimiser has none at all.
         exact = RobustRisk(
-            self._design, adversary, rounded, shares, alphas, _no_width(vectors)
+            design, adversary, rounded, shares, alphas, _no_width(vectors)
         )
+        constant = self._constant(vectors).flatten(1)
+        collapsed = exact.evaluate(constant)[0] <= exact.evaluate(params)[0]
+        params = torch.where(collapsed[:, None], constant, params)
+        return Solution(params.reshape(start.shape), converged | collapsed, n_iter)
+
+    def scores(self, params: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Yield each block's rows and worst-case scores, as ``Design.scores`` does."""
+        adversary = self._adversary
+        vectors = params.unflatten(0, (-1, self._objective.n_outputs))
+        differences = adversary.differences(vectors)
+        norms = rounded_norms(differences, adversary.order, _no_width(vectors))
+        for rows, scores in adversary.scores(vectors, norms.values):
+            leads = adversary.pairs.by_output(scores - scores[:, :1])
+            yield rows.block.rows, leads.flatten(0, 1)
+
+    def _constant(self, vectors: Tensor) -> Tensor:
         constant = torch.zeros_like(vectors)
-        order = torch.arange(vectors.shape[1], device=vectors.device) + 1
-        constant[..., -1] = (
-            vectors[..., -1] - _TIE_BREAK * self._design.fit_intercept * order
-        )
-        collapsed = exact.evaluate(constant.flatten(1))[0] <= exact.evaluate(params)[0]
-        vectors = torch.where(collapsed[:, None, None], constant, vectors)
-        return Solution(vectors, converged | collapsed, n_iter)
+        if self._design.fit_intercept:
+            order = torch.arange(1, vectors.shape[1] + 1, device=vectors.device)
+            constant[..., -1] = vectors[..., -1] - _TIE_BREAK * order
+        return constant
 
 
 def _no_width(like: Tensor) -> Tensor:

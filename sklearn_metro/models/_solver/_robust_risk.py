@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ...losses import MarginLoss
-from ._adversary import Adversary
-from ._design import DenseBlock, Design, SparseBlock
+from ._adversary import Adversary, Block
+from ._design import Design
 from ._preconditioners import approximate_hessian
 from ._robust_norms import rounded_norms
 
@@ -38,7 +38,7 @@ class SoftMinLoss(NamedTuple):
 class _Part(NamedTuple):
     """What one block of rows adds to the risks."""
 
-    block: DenseBlock | SparseBlock
+    block: Block
     values: Tensor
     slopes: Tensor
     by_vector: Tensor
@@ -98,7 +98,7 @@ class RobustRisk:
         diagonal = self._alphas[:, 0] * design.penalty
         floor = 1e-6 * self._shares
 
-        def curvatures() -> Iterator[tuple[DenseBlock | SparseBlock, Tensor]]:
+        def curvatures() -> Iterator[tuple[Block, Tensor]]:
             for part in self._parts(vectors, norms.values):
                 sizes = part.slopes.abs().unflatten(0, (-1, n_outputs)).mean(1)
                 curvature = sizes / 2 + floor[:, part.block.rows]
@@ -130,7 +130,7 @@ class RobustRisk:
         self._hessian.keep((columns[:, None] * n_outputs + outputs).ravel())
 
     def _vectors(self, params: Tensor) -> Tensor:
-        return params.unflatten(1, (-1, self._design.n_features + 1))
+        return params.reshape(len(params), -1, self._design.n_features + 1)
 
     def _damped(self, params: Tensor) -> Tensor:
         damped: Tensor = (self._damping * self._vectors(params)[:, None]).sum(2)
@@ -138,11 +138,12 @@ class RobustRisk:
 
     def _parts(self, vectors: Tensor, norms: Tensor) -> Iterator[_Part]:
         adversary = self._adversary
-        for i, block, is_true, scores in adversary.scores(vectors, norms):
+        for rows, scores in adversary.scores(vectors, norms):
+            block, is_true, _ = rows
             shares = self._shares[:, block.rows]
             losses, slopes = self._loss(scores, is_true)
-            by_norm = adversary.norm_gradient(i, is_true, slopes.mul_(shares[:, None]))
+            by_norm = adversary.norm_gradient(rows, slopes.mul_(shares[:, None]))
             slopes.addcmul_(slopes.sum(1, keepdim=True), is_true, value=-1)
             slopes = adversary.pairs.by_output(slopes).flatten(0, 1)
-            by_vector = adversary.score_gradient(i, block, slopes)
+            by_vector = adversary.score_gradient(rows, slopes)
             yield _Part(block, (losses * shares).sum(1), slopes, by_vector, by_norm)
