@@ -1,7 +1,5 @@
 """The objectives of a robust classifier, and the search among linear fits."""
 
-from functools import partial
-
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
@@ -10,7 +8,7 @@ from .._inputs.classes import ClassTarget
 from .._inputs.weights import as_row_counts
 from .._tensors import to_numpy, to_tensor
 from ..losses import Logistic, MarginLoss
-from ..losses._adversarial import Inputs, SmoothAdversarialLoss, by_class
+from ..losses._adversarial import Inputs, SmoothAdversarialLoss, by_class, check_movable
 from ..losses._ball import Ball
 from ..models._objectives import RowObjective, WorstCaseObjective
 from ._cross_fit import CrossFit, CrossFitter
@@ -29,18 +27,22 @@ def network_objective(
 ) -> RowObjective:
     """Return the smooth adversarial loss as an objective."""
     targets = target.one_hot()[:, -n_outputs(target) :]
-    of_rows = partial(_network_losses, loss, ball)
+    of_rows = _NetworkLosses(loss, ball)
     return RowObjective(of_rows, targets, n_outputs(target), sees_inputs=True)
 
 
-def _network_losses(
-    loss: SmoothAdversarialLoss,
-    ball: Ball,
-    scores: Tensor,
-    targets: Tensor,
-    inputs: Inputs,
-) -> Tensor:
-    return loss._of_scores(scores, by_class(targets).argmax(1), inputs, ball)
+class _NetworkLosses:
+    """The smooth adversarial loss of one-hot targets; its ball moves to a device once."""
+
+    def __init__(self, loss: SmoothAdversarialLoss, ball: Ball) -> None:
+        self._loss, self._ball, self._placed = loss, ball, False
+
+    def __call__(self, scores: Tensor, targets: Tensor, inputs: Inputs) -> Tensor:
+        if not self._placed:
+            check_movable(inputs.X)
+            self._ball, self._placed = self._ball._on(inputs.X), True
+        y = by_class(targets).argmax(1)
+        return self._loss._of_scores(scores, y, inputs, self._ball)
 
 
 def convex_fit(

@@ -98,6 +98,7 @@ class SmoothAdversarialLoss:
         Tensor of shape (n_samples,)
             The losses, differentiable in the parameters of the module.
         """
+        check_movable(X)
         scores = by_class(module(X))
         if y.shape != X.shape[:1]:
             raise ValueError(
@@ -115,7 +116,6 @@ class SmoothAdversarialLoss:
         self, scores: Tensor, y: Tensor, inputs: Inputs, ball: Ball
     ) -> Tensor:
         """Return the losses of rows whose clean scores are known already."""
-        _check_movable(inputs.X)
         scores, y = by_class(scores), y.long()
         clean = self.loss(scores, y)
         if self.nu == 0 or ball.epsilon == 0:
@@ -143,7 +143,7 @@ def by_class(scores: Tensor) -> Tensor:
     return pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
-def _check_movable(X: Tensor) -> None:
+def check_movable(X: Tensor) -> None:
     """Refuse rows along which there is no gradient."""
     if not X.is_floating_point():
         raise ValueError(

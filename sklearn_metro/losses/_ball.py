@@ -69,6 +69,12 @@ class Ball:
     def _dual_order(self) -> float:
         return _DUAL[self._order]
 
+    def _on(self, X: Tensor) -> "Ball":
+        """Return the ball with its arrays on the device of X, and in its precision."""
+        budgets, ends = self._budgets(X), self._ends(X)
+        low, high = (end.reshape(X.shape[1:]) for end in ends)
+        return Ball(self.epsilon, self.norm, budgets.reshape(X.shape[1:]), (low, high))
+
     def _budgets(self, X: Tensor) -> Tensor:
         """Return the budget of each value of a flattened row."""
         if self.feature_budgets is None:

@@ -21,6 +21,7 @@ from sklearn_metro.losses import SmoothAdversarialLoss
 from sklearn_metro.models import LinearModel, MLPModel, _certificate
 from sklearn_metro.models._solver import _design, _robust
 
+pytestmark = pytest.mark.filterwarnings("error:RobustClassifier collapsed")
 every_norm = pytest.mark.parametrize("norm", [1, 2, "inf"])
 DUAL = {1: np.inf, 2: 2, "inf": 1}
 ALPHA = 0.01

@@ -75,8 +75,26 @@ class Feed:
         batch, loss = (self.rows, self._index), self.objective.loss
         if isinstance(loss, nn.Module):
             loss.train(self.module.training)
-        losses = loss(scores, self._targets(*batch).to(scores.dtype))
+        targets = self._targets(*batch).to(scores.dtype)
+        inputs = [self._inputs()] if self.objective.sees_inputs else []
+        losses = loss(scores, targets, *inputs)
         return self.team.mean((losses * self._weights(*batch)).mean())
+
+    def _inputs(self) -> Inputs:
+        """Return the last batch in the units of X, for a loss that moves its rows."""
+        module, batch = self.module, self._features(self.rows, self._index)
+        if self._scaling is None:
+            return Inputs(
+                batch, lambda change: self.scores(module(batch + change)), module
+            )
+        batch, (center, factor) = batch.to_dense(), self._scaling
+
+        def scores_after(change: Tensor) -> Tensor:
+            # Scaled apart, a small change is not rounded away beside a large mean.
+            return self.scores(module(batch.addcmul(change.flatten(1), factor)))
+
+        X = center + torch.where(factor > 0, batch / factor, 0)
+        return Inputs(X.reshape(-1, *self._X.shape[1:]), scores_after, module)
 
     def scores(self, outputs: Any) -> Tensor:
         """Return the raw scores in what the module returned; of pairs, the leads."""
