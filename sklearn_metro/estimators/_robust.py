@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._inputs.classes import ClassTarget, class_target
 from .._inputs.features import Matrix
-from .._inputs.folds import class_folds
+from .._inputs.folds import Fold, class_folds
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.threat import check_within_limits, in_feature_order
 from .._inputs.weights import check_sample_weight
@@ -361,8 +361,14 @@ class RobustClassifier(BlendClassifier):
         target: ClassTarget,
         progress: Progress,
     ) -> CrossFit:
+        has_choice = not loss.convex or len(fitter.trainer.penalties) > 1
+        if not has_choice:
+            rows = np.flatnonzero(target.weight)
+            fitter = fitter.with_folds([Fold(rows, rows[:0])])
         with progress.step("convex fit"):
             fit = convex_fit(fitter, loss, self._ball(), target)
+        if not has_choice:
+            return fit
         if not loss.convex:
             with progress.step("continued fit"):
                 continued = continued_fit(fitter, loss, fit)

@@ -67,7 +67,11 @@ class RobustSolver:
             rounded = SoftMinLoss(loss._smoothed(width), softness)
             widths = share * unit_width(adversary.differences(vectors), adversary.order)
             risk = RobustRisk(design, adversary, rounded, shares, alphas, widths)
-            params, converged, used = minimize(risk, vectors.flatten(1), **limits)
+            # A stage that only finds the next one's start need not be solved finely.
+            tol = limits["tol"] if share == stages[-1][0] else max(limits["tol"], 1e-4)
+            params, converged, used = minimize(
+                risk, vectors.flatten(1), max_iter=limits["max_iter"], tol=tol
+            )
             vectors, n_iter = params.reshape(vectors.shape), max(n_iter, used)
 
         # Rounding leaves small weights where the minimiser has none at all.
