@@ -6,10 +6,11 @@ from torch import Tensor
 
 from .._inputs.classes import ClassTarget
 from .._inputs.weights import as_row_counts
-from .._tensors import to_numpy, to_tensor
+from .._tensors import CPU, to_numpy, to_tensor
 from ..losses import Logistic, MarginLoss
 from ..losses._adversarial import Inputs, SmoothAdversarialLoss, by_class, check_movable
 from ..losses._ball import Ball
+from ..models._certificate import certified_radii
 from ..models._objectives import RowObjective, WorstCaseObjective
 from ._cross_fit import CrossFit, CrossFitter
 
@@ -87,6 +88,15 @@ def clearly_better(fitter: CrossFitter, fit: CrossFit, other: CrossFit) -> bool:
     counts = as_row_counts(fitter.task.weight)[fitter.held_out_rows]
     gains = _certified(fitter, fit).astype(np.float64) - _certified(fitter, other)
     return bool(counts @ gains > 2 * np.sqrt(counts @ np.abs(gains)) * (1 + 1e-9))
+
+
+def training_accuracy(fitter: CrossFitter, refit: CrossFit) -> float:
+    """Return the weighted share of all rows that a fit on all of them certifies."""
+    X, (_, ball, codes, *_) = fitter.task.X, refit.objective
+    (model,) = fitter.trainer.export(refit.mean()).members
+    scores = to_numpy(by_class(to_tensor(model._scores(X, CPU))))
+    far = certified_radii(model.coef_, scores, X, ball) > ball.epsilon
+    return _share(far & (scores.argmax(1) == codes), fitter.task.weight)
 
 
 def _certified(fitter: CrossFitter, fit: CrossFit) -> NDArray[np.bool_]:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -26,6 +27,7 @@ from .._search._robust import (
     convex_fit,
     network_objective,
     refit_from_best_fold,
+    training_accuracy,
 )
 from .._search._surrogate import enough_folds
 from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
@@ -115,7 +117,7 @@ class RobustClassifier(BlendClassifier):
         - Any other name or :class:`~sklearn_metro.losses.MarginLoss` is likewise taken
           of the least worst margin.
         - "auto" fits the first two, and takes "rho_margin" if it certifies clearly more
-          held-out rows: by two standard errors.
+          held-out rows, by two standard errors, and more training rows too.
 
         For a network, a :class:`~sklearn_metro.losses.SmoothAdversarialLoss`; "auto" is
         that loss with its defaults.
@@ -369,13 +371,20 @@ class RobustClassifier(BlendClassifier):
             fit = convex_fit(fitter, loss, self._ball(), target)
         if not has_choice:
             return fit
+        finalists = [fit]
         if not loss.convex:
             with progress.step("continued fit"):
                 continued = continued_fit(fitter, loss, fit)
-            if self.loss != "auto" or clearly_better(fitter, continued, fit):
-                fit = continued
+            if self.loss != "auto":
+                finalists = [continued]
+            elif clearly_better(fitter, continued, fit):
+                finalists.append(continued)
         with progress.step("refit"):
-            return refit_from_best_fold(fitter, fit)
+            refits = [refit_from_best_fold(fitter, each) for each in finalists]
+        if len(refits) == 1:
+            return refits[0]
+        # On the brink of collapse, a fit on all rows can differ much from the folds'.
+        return max(refits, key=partial(training_accuracy, fitter))
 
     def _warn_if_constant(self, X: Matrix, weight: NDArray[np.float64]) -> None:
         chosen = self._class_scores(X).argmax(1)[weight > 0]

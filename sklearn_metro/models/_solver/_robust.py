@@ -67,8 +67,9 @@ class RobustSolver:
             rounded = SoftMinLoss(loss._smoothed(width), softness)
             widths = share * unit_width(adversary.differences(vectors), adversary.order)
             risk = RobustRisk(design, adversary, rounded, shares, alphas, widths)
-            # A stage that only finds the next one's start need not be solved finely.
-            tol = limits["tol"] if share == stages[-1][0] else max(limits["tol"], 1e-4)
+            # Only the end of a fit without kinks in its loss repays a fine solve.
+            is_fine = share == stages[-1][0] and loss == Logistic()
+            tol = max(limits["tol"], 0 if is_fine else 1e-3 * share)
             params, converged, used = minimize(
                 risk, vectors.flatten(1), max_iter=limits["max_iter"], tol=tol
             )
