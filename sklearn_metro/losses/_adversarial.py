@@ -38,10 +38,11 @@ class SmoothAdversarialLoss:
     loss : MulticlassLoss, default=CompSumLoss()
         The loss of the clean row. The default, cross-entropy, gives the comp-sum form;
         a :class:`SumLoss` gives the sum form (PSAL) of the paper.
-    nu : float, default=0.2
+    nu : float or "auto", default="auto"
         The weight of the change. Raise it for robustness, and lower it for clean
-        accuracy. The theory's bounds need ``sqrt(n_classes - 1)`` or more, which tends
-        to make a network constant; the default is outside that guarantee.
+        accuracy. "auto" is ``0.3 / sqrt(n_classes - 1)``, since the norm grows with the
+        number of margins. The theory's bounds need ``sqrt(n_classes - 1)`` or more, which
+        tends to make a network constant; the default is outside that guarantee.
     n_steps : int, default=7
         The steps of the ascent, each one pass forward and back through the module.
 
@@ -62,7 +63,7 @@ class SmoothAdversarialLoss:
     """
 
     loss: MulticlassLoss = field(default_factory=CompSumLoss)
-    nu: float = 0.2
+    nu: float | str = "auto"
     n_steps: int = 7
 
     def __post_init__(self) -> None:
@@ -71,8 +72,11 @@ class SmoothAdversarialLoss:
                 "loss must be a MulticlassLoss, such as CompSumLoss() or "
                 f"SumLoss('logistic'); got {self.loss!r}."
             )
-        if not (isinstance(self.nu, Real) and 0 <= self.nu < math.inf):
-            raise ValueError(f"nu must be a finite number, 0 or more; got {self.nu!r}.")
+        is_weight = isinstance(self.nu, Real) and 0 <= float(self.nu) < math.inf
+        if not is_weight and self.nu != "auto":
+            raise ValueError(
+                f"nu must be 'auto' or a finite number, 0 or more; got {self.nu!r}."
+            )
         if not (isinstance(self.n_steps, Integral) and self.n_steps >= 1):
             raise ValueError(
                 f"n_steps must be an integer, 1 or more; got {self.n_steps!r}."
@@ -118,7 +122,9 @@ class SmoothAdversarialLoss:
         """Return the losses of rows whose clean scores are known already."""
         scores, y = by_class(scores), y.long()
         clean = self.loss(scores, y)
-        if self.nu == 0 or ball.epsilon == 0:
+        n_margins = scores.shape[1] - 1
+        nu = 0.3 / math.sqrt(n_margins) if isinstance(self.nu, str) else self.nu
+        if nu == 0 or ball.epsilon == 0:
             return clean
 
         def squared_change(before: Tensor, change: Tensor) -> Tensor:
@@ -134,7 +140,7 @@ class SmoothAdversarialLoss:
                 [2.5 / self.n_steps] * self.n_steps,
                 random_start=True,
             )
-        return clean + self.nu * (squared_change(scores, worst) + 1e-12).sqrt()
+        return clean + nu * (squared_change(scores, worst) + 1e-12).sqrt()
 
 
 def by_class(scores: Tensor) -> Tensor:

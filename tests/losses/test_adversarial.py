@@ -50,6 +50,13 @@ def test_the_ascent_approaches_the_largest_change_from_below(norm, expected):
     assert changes.median() > 0.95 * expected
 
 
+def test_the_default_weight_falls_with_the_number_of_margins():
+    module, ball = three_classes(), Ball(0.5, 2)
+    loss = SmoothAdversarialLoss(n_steps=20)(module, ROW, CLASS, ball)
+    added = loss - cross_entropy(module(ROW), CLASS)
+    assert added.item() == pytest.approx(0.3 / math.sqrt(2) * 1.151388, rel=0.01)
+
+
 def test_without_a_radius_it_is_the_clean_loss():
     module = three_classes()
     loss = SmoothAdversarialLoss()(module, ROW, CLASS, Ball(0))
