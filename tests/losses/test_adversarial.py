@@ -52,8 +52,9 @@ def test_the_ascent_approaches_the_largest_change_from_below(norm, expected):
 
 def test_the_default_weight_falls_with_the_number_of_margins():
     module, ball = three_classes(), Ball(0.5, 2)
-    loss = SmoothAdversarialLoss(n_steps=20)(module, ROW, CLASS, ball)
-    added = loss - cross_entropy(module(ROW), CLASS)
+    X, y = ROW.repeat(50, 1), CLASS.repeat(50)
+    loss = SmoothAdversarialLoss(n_steps=20)(module, X, y, ball)
+    added = loss.max() - cross_entropy(module(ROW), CLASS)
     assert added.item() == pytest.approx(0.3 / math.sqrt(2) * 1.151388, rel=0.01)
 
 

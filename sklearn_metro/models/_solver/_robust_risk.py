@@ -95,7 +95,7 @@ class RobustRisk:
         norms = rounded_norms(differences, adversary.order, self._widths)
         n_outputs = vectors.shape[1]
         by_norm = torch.zeros_like(norms.values)
-        diagonal = self._alphas[:, 0] * design.penalty
+        sums, squares = params.new_zeros(2, len(params), design.n_features + 1)
         floor = 1e-6 * self._shares
 
         def curvatures() -> Iterator[tuple[Block, Tensor]]:
@@ -103,11 +103,17 @@ class RobustRisk:
                 sizes = part.slopes.abs().unflatten(0, (-1, n_outputs)).mean(1)
                 curvature = sizes / 2 + floor[:, part.block.rows]
                 by_norm.add_(part.by_norm)
-                diagonal.add_(part.block.square_sums(curvature))
+                sums.add_(part.block.sums(curvature))
+                squares.add_(part.block.square_sums(curvature))
                 yield part.block, curvature.repeat_interleave(n_outputs, dim=0)
 
         alphas = self._alphas.ravel().repeat_interleave(n_outputs)
         self._hessian = approximate_hessian(design, curvatures(), alphas)
+        # Damping acts on centred features, so that dense and sparse X take one path.
+        self._center = sums / sums[:, -1:] if design.fit_intercept else 0 * sums
+        self._center[:, -1] = 0
+        variances = squares.addcmul_(self._center, sums, value=-1).clamp_(min=0)
+        diagonal = variances + self._alphas[:, 0] * design.penalty
         relative = torch.where(diagonal > 0, adversary.scale.square() / diagonal, 0)
         stiffness = (by_norm * norms.curvatures).mT * relative[..., None]
         # The matrices are small, and not every device can factorise in float64.
@@ -118,22 +124,27 @@ class RobustRisk:
 
     def precondition(self, vectors: Tensor) -> Tensor:
         """Multiply by the inverses of the approximate Hessians."""
-        steps = self._hessian.solve(self._damped(vectors).flatten(0, 1))
-        return self._damped(steps.reshape(vectors.shape)).flatten(1)
+        gradients, center = self._vectors(vectors), self._center[:, None]
+        shift = center * gradients[..., -1:]
+        damped = self._damped(gradients - shift).add_(shift)
+        steps = self._hessian.solve(damped.flatten(0, 1)).reshape(gradients.shape)
+        damped = self._damped(steps)
+        damped[..., -1] += torch.linalg.vecdot(steps - damped, center)
+        return damped.flatten(1)
 
     def keep(self, columns: Tensor) -> None:
         """Drop every problem but these."""
         self._shares, self._alphas = self._shares[columns], self._alphas[columns]
         self._widths, self._damping = self._widths[columns], self._damping[columns]
-        n_outputs = self._damping.shape[1]
+        self._center, n_outputs = self._center[columns], self._damping.shape[1]
         outputs = torch.arange(n_outputs, device=columns.device)
         self._hessian.keep((columns[:, None] * n_outputs + outputs).ravel())
 
     def _vectors(self, params: Tensor) -> Tensor:
         return params.reshape(len(params), -1, self._design.n_features + 1)
 
-    def _damped(self, params: Tensor) -> Tensor:
-        damped: Tensor = (self._damping * self._vectors(params)[:, None]).sum(2)
+    def _damped(self, vectors: Tensor) -> Tensor:
+        damped: Tensor = (self._damping * vectors[:, None]).sum(2)
         return damped
 
     def _parts(self, vectors: Tensor, norms: Tensor) -> Iterator[_Part]:
