@@ -4,12 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.pipeline import Pipeline
-from sklearn.utils._optional_dependencies import check_matplotlib_support
-from sklearn.utils.validation import check_is_fitted
 
+from .._inputs.nested import transform
 from .._inputs.weights import check_sample_weight
 from ..estimators import RobustClassifier
+from ._base import draw_line, get_axes, name_of, reach
 
 # Each point of an estimate costs an attack, and those of a certificate nothing.
 _N_CERTIFIED, _N_ESTIMATED = 201, 9
@@ -56,7 +55,13 @@ class RobustnessDisplay:
         self.certified = certified
         self.name = name
 
-    def plot(self, ax: Any = None, *, name: str | None = None, **kwargs: Any) -> Self:
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        name: str | None = None,
+        curve_kwargs: dict[str, Any] | None = None,
+    ) -> Self:
         """Draw the curve.
 
         Parameters
@@ -65,7 +70,7 @@ class RobustnessDisplay:
             Where to draw. None makes a new figure.
         name : str, default=None
             The curve's name in the legend, if not the display's own.
-        **kwargs : dict
+        curve_kwargs : dict, default=None
             Passed to matplotlib's ``plot``.
 
         Returns
@@ -73,24 +78,18 @@ class RobustnessDisplay:
         RobustnessDisplay
             The display.
         """
-        check_matplotlib_support("RobustnessDisplay.plot")
-        from matplotlib import cbook, lines, pyplot
-
-        ax = pyplot.subplots()[1] if ax is None else ax
+        ax = get_axes(self, ax)
         name = self.name if name is None else name
         style = {"label": name}
         if not self.certified:
             label = "estimate" if name is None else f"{name} (estimate)"
             style = {"label": label, "linestyle": "--", "marker": "."}
-        style |= cbook.normalize_kwargs(kwargs, lines.Line2D)
-        (self.line_,) = ax.plot(self.radii, self.accuracy, **style)
+        self.line_ = draw_line(ax, self.radii, self.accuracy, curve_kwargs, **style)
 
         # Axes that hold an estimate must not call their values certified.
         kind = "Certified accuracy" if self.certified else "Estimated robust accuracy"
         ylabel = kind if ax.get_ylabel() in ("", kind) else "Robust accuracy"
         ax.set(xlabel="Radius", ylabel=ylabel, ylim=(-0.01, 1.01))
-        if style["label"] is not None:
-            ax.legend(loc="best")
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
@@ -105,7 +104,7 @@ class RobustnessDisplay:
         sample_weight: ArrayLike | None = None,
         name: str | None = None,
         ax: Any = None,
-        **kwargs: Any,
+        curve_kwargs: dict[str, Any] | None = None,
     ) -> Self:
         """Plot a linear model's certified accuracy, or a network's estimate.
 
@@ -126,7 +125,7 @@ class RobustnessDisplay:
             The curve's name in the legend. None is "RobustClassifier".
         ax : matplotlib.axes.Axes, default=None
             Where to draw. None makes a new figure.
-        **kwargs : dict
+        curve_kwargs : dict, default=None
             Passed to matplotlib's ``plot``.
 
         Returns
@@ -134,9 +133,8 @@ class RobustnessDisplay:
         RobustnessDisplay
             The display.
         """
-        check_matplotlib_support("RobustnessDisplay.from_estimator")
-        classifier, X = _unwrap(estimator, X)
-        name = type(classifier).__name__ if name is None else name
+        steps, classifier = reach(estimator, RobustClassifier)
+        X, name = transform(steps, X), name_of(estimator, name)
         certified = hasattr(classifier, "certified_radius")
         if radii is None and classifier.epsilon_ > 0:
             n_radii = _N_CERTIFIED if certified else _N_ESTIMATED
@@ -148,7 +146,7 @@ class RobustnessDisplay:
                 sample_weight=sample_weight,
                 name=name,
                 ax=ax,
-                **kwargs,
+                curve_kwargs=curve_kwargs,
             )
         if radii is None:
             raise ValueError("Pass radii: a network with epsilon=0 sets no scale.")
@@ -159,7 +157,9 @@ class RobustnessDisplay:
         ]
         # A mistake that is found in a small ball lies in the larger ones too.
         lowest = np.minimum.accumulate(accuracy)
-        return cls(grid, lowest, certified=False, name=name).plot(ax, **kwargs)
+        return cls(grid, lowest, certified=False, name=name).plot(
+            ax, curve_kwargs=curve_kwargs
+        )
 
     @classmethod
     def from_predictions(
@@ -170,7 +170,7 @@ class RobustnessDisplay:
         sample_weight: ArrayLike | None = None,
         name: str | None = None,
         ax: Any = None,
-        **kwargs: Any,
+        curve_kwargs: dict[str, Any] | None = None,
     ) -> Self:
         """Plot certified accuracy from each row's certified radius.
 
@@ -187,7 +187,7 @@ class RobustnessDisplay:
             The curve's name in the legend.
         ax : matplotlib.axes.Axes, default=None
             Where to draw. None makes a new figure.
-        **kwargs : dict
+        curve_kwargs : dict, default=None
             Passed to matplotlib's ``plot``.
 
         Returns
@@ -206,23 +206,7 @@ class RobustnessDisplay:
             radii = np.linspace(0, largest, _N_CERTIFIED)
         grid = _check_radii(radii)
         accuracy = np.array([np.average(own > r, weights=weight) for r in grid])
-        return cls(grid, accuracy, name=name).plot(ax, **kwargs)
-
-
-def _unwrap(estimator: Any, X: Any) -> tuple[RobustClassifier, Any]:
-    """Return the classifier inside pipelines and searches, and X as it arrives there."""
-    check_is_fitted(estimator)
-    if isinstance(estimator, RobustClassifier):
-        return estimator, X
-    if isinstance(estimator, Pipeline):
-        X = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        return _unwrap(estimator[-1], X)
-    if hasattr(estimator, "best_estimator_"):
-        return _unwrap(estimator.best_estimator_, X)
-    raise TypeError(
-        f"estimator must be a RobustClassifier; got {type(estimator).__name__}. For "
-        "ordinary logistic regression, use RobustClassifier(epsilon=0, loss='logistic')."
-    )
+        return cls(grid, accuracy, name=name).plot(ax, curve_kwargs=curve_kwargs)
 
 
 def _check_radii(radii: ArrayLike) -> NDArray[np.float64]:

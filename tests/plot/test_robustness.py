@@ -26,7 +26,10 @@ def figures():
 
 def test_worked_curve():
     display = RobustnessDisplay.from_predictions(
-        [0, 0.1, 0.3, np.inf], radii=[0.5, 0, 0.1], sample_weight=[1, 2, 3, 4], c="red"
+        [0, 0.1, 0.3, np.inf],
+        radii=[0.5, 0, 0.1],
+        sample_weight=[1, 2, 3, 4],
+        curve_kwargs={"c": "red"},
     )
     assert_allclose(display.line_.get_xydata(), [[0, 0.9], [0.1, 0.7], [0.5, 0.4]])
     assert display.line_.get_color() == "red"
