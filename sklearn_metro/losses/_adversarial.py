@@ -121,9 +121,12 @@ class SmoothAdversarialLoss:
     ) -> Tensor:
         """Return the losses of rows whose clean scores are known already."""
         scores, y = by_class(scores), y.long()
-        # By mask, since checking the classes would make a device wait for each batch.
-        classes = torch.arange(scores.shape[1], device=scores.device)
-        clean = self.loss._of_mask(scores, y[:, None] == classes)
+        if type(self.loss).__call__ is MulticlassLoss.__call__:
+            # Its check of the classes would make a device wait for each batch.
+            classes = torch.arange(scores.shape[1], device=scores.device)
+            clean = self.loss._of_mask(scores, y[:, None] == classes)
+        else:
+            clean = self.loss(scores, y)
         n_margins = scores.shape[1] - 1
         nu = 0.3 / math.sqrt(n_margins) if isinstance(self.nu, str) else self.nu
         if nu == 0 or ball.epsilon == 0:
