@@ -49,6 +49,7 @@ benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.multilabel $(DATA)
 	$(BIN)/python -m benchmarks.macro_at_k $(DATA)
 	$(BIN)/python -m benchmarks.deferral $(DATA)
+	$(BIN)/python -m benchmarks.robust $(DATA)
 	$(BIN)/python -m benchmarks.preference $(DATA)
 	$(BIN)/python -m benchmarks.tagging $(DATA)
 	$(BIN)/python -m benchmarks.scaling $(DATA)

@@ -6,6 +6,7 @@ from ._macro_at_k import MacroAtKClassifier
 from ._metro import METROClassifier
 from ._mmo import MMOClassifier
 from ._preference import PreferenceRanker
+from ._robust import RobustClassifier
 from ._surrogate import SurrogateClassifier
 from ._tagger import SequenceTagger
 
@@ -15,6 +16,7 @@ __all__ = [
     "MMOClassifier",
     "MacroAtKClassifier",
     "PreferenceRanker",
+    "RobustClassifier",
     "SequenceTagger",
     "SurrogateClassifier",
     "TwoStageDeferral",

@@ -1,5 +1,7 @@
 """What is minimised: margin losses and their cost-sensitive forms, in plain torch."""
 
+from ._adversarial import SmoothAdversarialLoss
+from ._ball import Ball
 from ._cost_sensitive import CostSensitiveLoss, cost_sensitive_loss
 from ._deferral import (
     one_vs_all_deferral_loss,
@@ -32,6 +34,7 @@ from ._sampled_sequence import single_site_loss, structured_linear_core_loss
 from ._sequence import crf_loss, structured_hinge_loss
 
 __all__ = [
+    "Ball",
     "CompSumLoss",
     "ConstrainedLoss",
     "CostSensitiveLoss",
@@ -49,6 +52,7 @@ __all__ = [
     "Quadratic",
     "RhoMargin",
     "Sigmoid",
+    "SmoothAdversarialLoss",
     "SumLoss",
     "cost_sensitive_loss",
     "crf_loss",

@@ -91,6 +91,10 @@ class LinearModel(ScoringModel):
         self.max_iter = max_iter
         self.tol = tol
 
+    @property
+    def _lacks(self) -> dict[str, str]:
+        return {"module": "a LinearModel is not a network"}
+
     def _trainer(self, task: Task) -> LinearTrainer:
         return LinearTrainer(self, task)
 

@@ -4,6 +4,7 @@ from ._bound import LossBoundDisplay
 from ._deferral import DeferralDisplay
 from ._label_scores import LabelScoreDisplay
 from ._operating_point import OperatingPointDisplay
+from ._robustness import RobustnessDisplay
 from ._search import FrankWolfeDisplay, SearchDisplay
 
 __all__ = [
@@ -12,5 +13,6 @@ __all__ = [
     "LabelScoreDisplay",
     "LossBoundDisplay",
     "OperatingPointDisplay",
+    "RobustnessDisplay",
     "SearchDisplay",
 ]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -18,12 +18,13 @@ from ..._inputs.memory import check_memory
 from ..._parallel import run_all
 from ..._tensors import CPU, row_blocks
 from .._base import Blend, Job, Trainer
-from .._objectives import MarginObjective, Task
+from .._objectives import MarginObjective, Task, WorstCaseObjective
 from .._scaling import feature_moments, feature_units
 from ._design import Design
 from ._job_rows import JobRows
 from ._lbfgs import Solution
 from ._margin_jobs import solve_margins
+from ._robust import RobustSolver, job_groups
 from ._row_jobs import solve_rows
 
 # Up to this many stored values times labels the solver works in float64. Beyond,
@@ -106,6 +107,9 @@ class LinearTrainer(Trainer[Solved]):
         width = max(_LABELS_AT_ONCE // len(jobs), 1) if is_margin else n_outputs
         self._check_size(len(jobs), n_outputs, min(width, n_outputs))
         parts = row_blocks(n_outputs, width)
+        if isinstance(jobs[0].objective, WorstCaseObjective):
+            groups = job_groups(len(jobs), n_outputs, len(self._units))
+            return [s for g in groups for s in self._solve_parts(jobs[g], parts)[0]]
         if len(parts) == 1:
             return self._solve_parts(jobs, parts)[0]
         n_jobs = self._task.n_jobs if on_cpu else 1
@@ -150,7 +154,7 @@ class LinearTrainer(Trainer[Solved]):
         start = design.from_user_units(
             coef.reshape(-1, coef.shape[2]), intercept.ravel()
         )
-        params, converged, n_iter = self._minimize(jobs, job_rows, part, start)
+        (params, converged, n_iter), score = self._minimize(jobs, job_rows, part, start)
 
         coef, intercept = design.to_user_units(params)
         # Many weight vectors are kept in the precision in which they were found.
@@ -162,23 +166,29 @@ class LinearTrainer(Trainer[Solved]):
                 coef.reshape(*shape, -1),
                 intercept.reshape(shape),
                 converged.reshape(len(jobs), -1).all(1).tolist(),
-                job_rows.held_out(design.scores(params)),
+                job_rows.held_out(score(params)),
                 strict=True,
             )
         ]
 
     def _minimize(
         self, jobs: Sequence[Any], job_rows: JobRows, part: slice, start: Tensor
-    ) -> Solution:
+    ) -> tuple[Solution, Callable[[Tensor], Iterable[tuple[slice, Tensor]]]]:
+        """Return the solution, and the function that scores rows with it."""
         is_refit = not len(jobs[0].fold.test)
         limits = {
             "max_iter": self._model.max_iter,
             "tol": self._model.tol ** (2 if is_refit else 1),
         }
-        if not isinstance(jobs[0].objective, MarginObjective):
-            return solve_rows(self._design, jobs, job_rows, start, limits)
+        design, objective = self._design, jobs[0].objective
+        if isinstance(objective, WorstCaseObjective):
+            solver = RobustSolver(design, self._task.X, objective)
+            return solver.solve(jobs, job_rows, start, limits), solver.scores
+        if not isinstance(objective, MarginObjective):
+            return solve_rows(design, jobs, job_rows, start, limits), design.scores
         jobs = [job._replace(objective=job.objective.of_labels(part)) for job in jobs]
-        return solve_margins(self._design, self._task, jobs, job_rows, start, limits)
+        solution = solve_margins(design, self._task, jobs, job_rows, start, limits)
+        return solution, design.scores
 
     def export(self, blend: Blend) -> Blend:
         """Return the one linear model that equals the blend."""

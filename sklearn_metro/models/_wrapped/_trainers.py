@@ -152,7 +152,7 @@ class WrappedTrainer(Trainer[Fitted]):
         weights = job.objective.weights
         return not (self._native and (weights[:, 1] == weights[:, 2]).all())
 
-    def _lessons(self, job: Job) -> Iterator[Any]:
+    def _lessons(self, job: Any) -> Iterator[Any]:
         """Yield what each of a job's clones learns from, or constants in their place."""
         objective, rows = job.objective, job.fold.train
         if isinstance(objective, RowObjective):
