@@ -1,0 +1,156 @@
+"""What a classifier offers once it holds a fitted blend that scores the classes."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from .._inputs.labels import check_known_labels, check_labels, distinct_labels
+from .._inputs.weights import check_length, check_sample_weight
+from ..models import LinearModel
+from ..models._base import Blend
+from ..models._objectives import Outputs
+from ..models._resolve import blend_scores, check_fitted_features
+from ._base import ModelEstimator
+
+
+class BlendClassifier(ClassifierMixin, ModelEstimator):
+    """A classifier whose ``fit`` sets ``classes_`` and stores an exported blend.
+
+    The blend has one output for each class. For two classes it may have just one,
+    which is positive for ``classes_[1]``.
+    """
+
+    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": False}
+    __metadata_request__score: ClassVar = {"sample_weight": True}
+
+    classes_: NDArray[Any]
+    estimators_: list[Any]
+    estimator_weights_: NDArray[np.float64]
+    offset_: Any
+
+    @staticmethod
+    def _blend_attributes(blend: Blend) -> dict[str, Any]:
+        """Return the fitted attributes that hold an exported blend."""
+        members, weights, offset = blend
+        return {
+            "estimators_": members,
+            "estimator_weights_": weights,
+            "offset_": offset if len(offset) > 1 else float(offset[0]),
+        }
+
+    def _blend(self) -> Blend:
+        check_is_fitted(self, "estimators_")
+        offset = np.atleast_1d(self.offset_)
+        return Blend(self.estimators_, self.estimator_weights_, offset)
+
+    def _scores(self, X: Any) -> NDArray[np.float64]:
+        """Check X, and return the blend's scores, of shape (n_samples, n_outputs)."""
+        blend = self._blend()
+        X = check_fitted_features(blend, self, X)
+        outputs: Outputs = "classes" if len(blend.offset) > 1 else "binary"
+        return blend_scores(blend, X, outputs, self._prediction_device())
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """Score rows. Scores are not probabilities.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For two classes one score, above zero for ``classes_[1]``. Otherwise one
+            for each class, of which the highest is predicted.
+        """
+        scores = _lead_if_two(self._scores(X).T).T
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from ``classes_``.
+        """
+        scores = self.decision_function(X)
+        codes = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)
+        return np.asarray(self.classes_[codes])
+
+    def score(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the accuracy on the given rows.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their true labels. A class that training did not see counts as an error.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights of the rows.
+
+        Returns
+        -------
+        float
+            The weighted share of rows that :meth:`predict` gets right.
+        """
+        predicted = self.predict(X)
+        labels, weight = self._check_truth(y, sample_weight, len(predicted))
+        return float(np.average(labels == predicted, weights=weight))
+
+    def _check_truth(
+        self, y: ArrayLike, sample_weight: ArrayLike | None, n_rows: int
+    ) -> tuple[NDArray[Any], NDArray[np.float64]]:
+        """Return checked labels and weights to score on.
+
+        A rare class may be absent from a training fold, so only labels that have
+        nothing in common with the classes are refused.
+        """
+        labels = check_labels(y)
+        check_length("y", len(labels), n_rows)
+        if set(distinct_labels(labels)).isdisjoint(self.classes_.tolist()):
+            check_known_labels(labels, self.classes_)
+        return labels, check_sample_weight(sample_weight, n_rows)
+
+    @property
+    def estimator_(self) -> Any:
+        """The fitted model, if there is just one."""
+        if len(self.estimators_) > 1:
+            raise AttributeError(
+                f"This classifier averages {len(self.estimators_)} models; they are in "
+                "estimators_."
+            )
+        return self.estimators_[0]
+
+    @property
+    def coef_(self) -> NDArray[np.float64]:
+        """The coefficients of a linear model."""
+        return _lead_if_two(self._linear_model().coef_)
+
+    @property
+    def intercept_(self) -> NDArray[np.float64]:
+        """The intercept of a linear model."""
+        return _lead_if_two(self._linear_model().intercept_)
+
+    def _linear_model(self) -> LinearModel:
+        model = self.estimators_[0]
+        if not isinstance(model, LinearModel):
+            raise AttributeError("coef_ and intercept_ exist only for a LinearModel.")
+        return model
+
+
+def _lead_if_two(by_class: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the second of two classes' entries less the first, and others as they are."""
+    return np.diff(by_class, axis=0) if len(by_class) == 2 else by_class
