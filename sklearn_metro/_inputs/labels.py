@@ -88,8 +88,9 @@ def check_at_most_two(labels: Sequence[Any]) -> None:
     """Refuse more than two classes."""
     if len(labels) > 2:
         raise ValueError(
-            f"Only binary classification is supported, but there are {len(labels)} "
-            f"classes: {list(labels[:10])}. Pass y == label for the class that matters."
+            f"Only binary classification is supported with average='binary', but there "
+            f"are {len(labels)} classes: {list(labels[:10])}. Use average='macro', or pass "
+            "y == label for the class that matters."
         )
 
 
@@ -110,10 +111,16 @@ def check_pos_label(pos_label: Any, labels: Sequence[Any]) -> None:
 
 
 def binary_target(
-    y: NDArray[Any], pos_label: Any, weight: NDArray[np.float64]
+    y: NDArray[Any],
+    pos_label: Any,
+    weight: NDArray[np.float64],
+    labels: list[Any] | None = None,
 ) -> BinaryTarget:
-    """Encode checked training labels; each of the two classes must have some weight."""
-    labels = distinct_labels(y)
+    """Encode checked training labels; each of the two classes must have some weight.
+
+    ``labels`` are the distinct ones, if they are known already.
+    """
+    labels = labels or distinct_labels(y)
     check_at_most_two(labels)
     totals = [weight[y == label].sum() for label in labels]
     present = [label for label, total in zip(labels, totals, strict=True) if total > 0]

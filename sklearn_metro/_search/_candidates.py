@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 
 from ..decoding._threshold import plausibility
-from ..losses import MarginLoss
 from ..models._base import Blend
 from ._cross_fit import CrossFit
 from ._judge import Verdict
@@ -22,7 +21,7 @@ class Candidate(NamedTuple):
     """A cross-fit, its fixed level if it has one, and how it did on held-out rows."""
 
     fit: CrossFit
-    loss: MarginLoss
+    loss: Any
     level: Level | None
     verdict: Verdict
     spread: float
@@ -49,11 +48,17 @@ def best_index(candidates: Sequence[Candidate]) -> int:
     return int(np.isclose(values, values.max(), rtol=1e-9, atol=0).argmax())
 
 
-def blend(candidates: Sequence[Candidate], shares: NDArray[np.float64]) -> Blend:
-    """Average the fold models of the candidates, each measured from its threshold."""
+def blend_scales(
+    candidates: Sequence[Candidate], shares: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return the factors of the candidates' scores, which sum to 1."""
     # Losses give scores of different sizes, so each votes in units of its own spread.
     scales = shares / [candidate.spread or 1.0 for candidate in candidates]
-    scales /= scales.sum()
+    return np.asarray(scales / scales.sum())
+
+
+def blend(candidates: Sequence[Candidate], scales: NDArray[np.float64]) -> Blend:
+    """Average the fold models of the candidates, each measured from its threshold."""
     states: list[Any] = []
     weights: list[float] = []
     for candidate, scale in zip(candidates, scales.tolist(), strict=True):

@@ -10,20 +10,23 @@ from .._tensors import to_tensor
 from ..models._base import Blend
 from ..models._objectives import MarginObjective, is_constant
 from ._calibration import IDENTITY, RowScores, calibrate
+from ._held_out import HeldOut, label_report
 from ._marginals import calibrate_held_out
-from ._metro import MetroSearch, Outcome
+from ._metro import MetroSearch
+from ._search_base import Outcome
 
 # Log-odds whose probability is 0 or 1 in floating point.
 _CERTAIN = 1000.0
 
 
 class Finished(NamedTuple):
-    """A blend of states, its recalibration, and the thresholds and metric after that."""
+    """A blend of states, its recalibration, and its thresholds and metric after that."""
 
     blend: Blend
     calibration: NDArray[np.float64]
     thresholds: NDArray[np.float64]
     value: float
+    report: HeldOut
 
 
 def finish(
@@ -33,7 +36,11 @@ def finish(
     n_labels = len(prior_scores)
     if search.plan.loss is not None or not search.judge.tune_threshold:
         value = search.candidates[outcome.best].verdict.value
-        return Finished(outcome.blend, IDENTITY.copy(), np.zeros(n_labels), value)
+        flagged = torch.cat([block > 0 for _, block in search.held_out_blocks(outcome)])
+        report = label_report(search.fitter, search.judge, flagged)
+        return Finished(
+            outcome.blend, IDENTITY.copy(), np.zeros(n_labels), value, report
+        )
 
     fitter = search.fitter
     states, weights, offset, held_out = [], [], np.zeros(n_labels), torch.zeros(())
@@ -64,4 +71,6 @@ def finish(
     judge = search.judge.of(fitter.task).on(fitter.held_out_rows)
     verdict = judge.verdict(calibrated, calibrated.sigmoid() if judge.macro else None)
     blend = Blend(states, np.array(weights), offset)
-    return Finished(blend, calibration, verdict.thresholds, verdict.value)
+    flagged = calibrated > to_tensor(verdict.thresholds, calibrated.dtype)
+    report = label_report(fitter, judge, flagged)
+    return Finished(blend, calibration, verdict.thresholds, verdict.value, report)

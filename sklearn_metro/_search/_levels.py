@@ -1,9 +1,10 @@
-"""Three ways to search for the level, the metric value that the costs aim at.
+"""Three ways to search for the level, the one number that sets the costs.
 
 A level is a vector: one entry for pooled counts, or one for each label, all searched at
 once. Each search is handed ``evaluate``, which trains at some levels and returns the
-values that each fit reaches. None returns anything: a surrogate fit is no exact cost
-minimiser, so the last level need not be the best, and the caller keeps the best fit.
+levels that each fit points to: for a ratio metric, the values that it reaches.
+None returns anything: a surrogate fit is no exact cost minimiser, so the last level need
+not be the best, and the caller keeps the best fit.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from ..losses._cost_sensitive import surrogate_weights
-from ..metrics._linear_fractional import RatioMetric
+from ..metrics._base import Metric
 
 Level = NDArray[np.float64]
 Evaluate = Callable[[Sequence[Level]], Sequence[Level]]
@@ -23,13 +24,16 @@ _MARGIN = 1e-3
 
 
 class Levels:
-    """The range of a metric, and its costs, at each of some shares of positive rows."""
+    """A metric's range of levels, and its costs, at some shares of positive rows."""
 
-    def __init__(self, metric: RatioMetric, priors: NDArray[np.float64]) -> None:
+    def __init__(self, metric: Metric, priors: NDArray[np.float64]) -> None:
         self._metric, self._priors = metric, priors.clip(1e-9, 1 - 1e-9).tolist()
         self._low, self._high = np.array([metric._range(p) for p in self._priors]).T
         #: Whether the level changes nothing, so that there is nothing to search.
         self.are_fixed = metric._has_fixed_costs(self._priors[0])
+        _, alarm, miss, _ = self.weights(self.at(0.5), "reduced").T
+        #: Whether, besides, the two errors cost the same.
+        self.are_even = self.are_fixed and np.allclose(alarm, miss, atol=0)
 
     def at(self, share: Level | float) -> Level:
         """Return the level at a share of the range, kept off its ends."""
@@ -44,7 +48,7 @@ class Levels:
     def weights(self, level: Level, form: str) -> NDArray[np.float64]:
         """Return the surrogate's weights for TP, FP, FN and TN, one row for each entry."""
         pairs = zip(level.tolist(), self._priors, strict=True)
-        costs = [self._metric.costs(value, prior=prior) for value, prior in pairs]
+        costs = [self._metric._costs(value, prior) for value, prior in pairs]
         return np.array([surrogate_weights(cells, form) for cells in costs])
 
 

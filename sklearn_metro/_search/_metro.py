@@ -1,23 +1,24 @@
 """The search of METRO and MMO: which losses, levels and penalties, in what order."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..losses import GeneralizedCrossEntropy, Logistic, MarginLoss, Sigmoid
-from ..models._base import Blend
+from ..metrics._linear_fractional import RatioMetric
 from ..models._objectives import MarginObjective, Objective
-from ._candidates import Candidate, best_index, blend, blend_shares
+from ._candidates import Candidate, best_index
 from ._cross_fit import CrossFit, CrossFitter
 from ._judge import Judge
 from ._levels import SEARCHES, Level, Levels
 from ._marginals import tune_label_penalty
 from ._running_level import running_level_objective
+from ._search_base import Plan, Search, StopSearch
+
+__all__ = ["MetroSearch", "StopSearch"]
 
 # The bounded losses, in the order in which they are continued, each with the multiples
 # of the logistic fit's penalty at which it is tried. They need the weaker penalties:
@@ -33,103 +34,37 @@ _FINALISTS = 2
 FitAt = Callable[[Sequence[Level]], list[Candidate]]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What to search.
-
-    ``loss`` is None to let the search choose; ``any_loss`` says whether the model can
-    train any. ``search`` is a key of ``SEARCHES``, "auto" or "threshold".
-    ``may_sample`` allows the search to run on a sample of a large data set.
-    """
-
-    loss: MarginLoss | None
-    any_loss: bool
-    form: str
-    search: str
-    max_iter: int
-    tol: float
-    may_sample: bool
-
-
-class Outcome(NamedTuple):
-    """A blend of the trainer's states, each candidate's share in it, and the best one."""
-
-    blend: Blend
-    shares: NDArray[np.float64]
-    best: int
-
-
-class StopSearch(Exception):
-    """Raised by a ``step`` to end the search with the candidates that it has."""
-
-
-class MetroSearch:
-    """Carries a plan out, and collects the ``candidates`` that it judged."""
+class MetroSearch(Search[Judge]):
+    """The search for two classes, and for labels."""
 
     def __init__(self, plan: Plan, fitter: CrossFitter, judge: Judge) -> None:
+        super().__init__(plan, fitter, judge)
         task = fitter.task
-        self.plan, self.fitter, self.judge = plan, fitter, judge
-        self._trainer, self._is_binary = fitter.trainer, task.outputs == "binary"
+        self._is_binary = task.outputs == "binary"
         self._plain = MarginObjective.plain(np.arange(task.n_labels))
         priors = self._plain.priors(task, np.arange(len(task.weight)))
         self._levels = Levels(
             judge.metric, priors if judge.macro else priors.mean(keepdims=True)
         )
-        self._tunes_penalty = len(self._trainer.penalties) > 1
-        self.candidates: list[Candidate] = []
 
-    def run(self, step: Callable[[str], AbstractContextManager[Any]]) -> None:
-        """Search, entering ``step(name)`` around each round of fits."""
-        self._step, plan = step, self.plan
+    def _run(self) -> None:
+        plan = self.plan
         sample = self.fitter.sample() if plan.may_sample else None
         self._use(sample or self.fitter)
         is_network = plan.any_loss and not self._trainer.batched
-        with suppress(StopSearch):
-            if is_network and not self._is_binary and plan.search == "auto":
-                self._run_once(plan.loss or Logistic())
-            elif plan.loss is None:
-                self._run_automatic()
-            else:
-                self._run_named(plan.loss)
-            if sample is not None:
-                self._use(self.fitter)
-                ranked = sorted(self.candidates, key=lambda c: -c.verdict.value)
-                self._promote(ranked[:_FINALISTS])
-
-    def summary(self) -> str | None:
-        """Describe the progress in a few words; None until there is a candidate."""
-        if not self.candidates:
-            return None
-        best = max(candidate.verdict.value for candidate in self._contenders())
-        return f"best held-out score {best:.4f} of {len(self.candidates)} tried"
-
-    def outcome(self) -> Outcome:
-        """Return the classifier that the candidates so far make."""
-        contenders = self._contenders()
-        index = best_index(contenders)
-        best, named = contenders[index], self.plan.loss is not None
-        shares = np.eye(len(contenders))[index] if named else blend_shares(contenders)
-        if named and self._trainer.batched:
-            result = Blend(
-                [self.fitter.refit(best.fit)], np.ones(1), -best.verdict.thresholds
-            )
-        else:
-            result = blend(contenders, shares)
-        n_earlier = len(self.candidates) - len(contenders)
-        return Outcome(result, np.pad(shares, (n_earlier, 0)), n_earlier + index)
-
-    def _contenders(self) -> list[Candidate]:
-        """Return the latest candidates that were judged on the same rows."""
-        n_samples = self.candidates[-1].n_samples
-        return [c for c in self.candidates if c.n_samples == n_samples]
-
-    def _use(self, fitter: CrossFitter) -> None:
-        """Train and judge the candidates to come on this fitter's rows."""
-        self._fitter, self._n_samples = (
-            fitter,
-            int(np.count_nonzero(fitter.task.weight)),
+        has_running_level = not self._is_binary and isinstance(
+            self.judge.metric, RatioMetric
         )
-        self._judge = self.judge.of(fitter.task).on(fitter.held_out_rows)
+        if is_network and has_running_level and plan.search == "auto":
+            self._run_once(plan.loss or Logistic())
+        elif plan.loss is None:
+            self._run_automatic()
+        else:
+            self._run_named(plan.loss)
+        if sample is not None:
+            self._use(self.fitter)
+            ranked = sorted(self.candidates, key=lambda c: -c.verdict.value)
+            self._promote(ranked[:_FINALISTS])
 
     def _promote(self, finalists: Sequence[Candidate]) -> None:
         """Continue, on all rows, the candidates that did best on the sample."""
@@ -178,6 +113,10 @@ class MetroSearch:
             # A bounded loss gives up on rows that start on the wrong side. The lower
             # level starts with more of the positives in play.
             leaders = fit_at([self._levels.at(share), self._levels.at(share / 2)])
+        elif (
+            self._levels.are_even and self.plan.form == "reduced"
+        ):  # The baseline has these costs already.
+            leaders = [plain._replace(level=self._levels.at(share))]
         else:
             leaders = fit_at([self._levels.at(share)])
         if goes_on:
@@ -235,7 +174,7 @@ class MetroSearch:
     def _reach(self, baseline: CrossFit) -> Level:
         """Return the first guess at the level: the baseline's, at its best thresholds."""
         return (
-            replace(self._judge, tune_threshold=True)
+            replace(self.held_out_judge, tune_threshold=True)
             .verdict(baseline.held_out())
             .levels
         )
@@ -267,23 +206,3 @@ class MetroSearch:
             MarginObjective(loss, np.resize(cells, (len(columns), 4)), columns, alpha)
             for cells in weights
         ]
-
-    def _try(
-        self,
-        name: str,
-        objectives: Sequence[Objective],
-        starts: Sequence[CrossFit | None],
-        levels: Sequence[Level | None],
-    ) -> list[Candidate]:
-        with self._step(name):
-            fits = zip(self._fitter.fit(objectives, starts), levels, strict=True)
-            return [self._keep(fit, level, fit.objective.loss) for fit, level in fits]
-
-    def _keep(self, fit: CrossFit, level: Level | None, loss: MarginLoss) -> Candidate:
-        scores = fit.held_out()
-        verdict = self._judge.verdict(scores)
-        spread = self._judge.spread(scores, verdict.thresholds)
-        self.candidates.append(
-            Candidate(fit, loss, level, verdict, spread, self._n_samples)
-        )
-        return self.candidates[-1]

@@ -5,19 +5,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..metrics._base import Metric
 from ..metrics._counts import Counts, confusion_counts
-from ..metrics._linear_fractional import RatioMetric
 
 # An option that falls this many standard errors short of the best has 1/e its weight.
 _TEMPERATURE = 0.4
 
 
 class Cut(NamedTuple):
-    """A threshold, the metric to expect from it, and that value's standard error."""
+    """A threshold, the metric to expect from it, its standard error, and the next level."""
 
     threshold: float
     value: float
     error: float
+    level: float
 
 
 def plausibility(values: Tensor, error: float) -> Tensor:
@@ -31,23 +32,21 @@ def cut_at_zero(
     scores: Tensor,
     positive: Tensor,
     weight: Tensor,
-    metric: RatioMetric,
+    metric: Metric,
     zero_division: float = 0.0,
 ) -> Cut:
     """Return the metric of flagging the scores above zero."""
     counts = confusion_counts(positive, scores > 0, weight)
-    return Cut(
-        0.0,
-        float(metric._value(counts, zero_division)),
-        float(metric._standard_error(counts)),
-    )
+    value = float(metric._value(counts, zero_division))
+    error = float(metric._standard_error(counts))
+    return Cut(0.0, value, error, metric._level(counts, value))
 
 
 def best_cut(
     scores: Tensor,
     positive: Tensor,
     weight: Tensor,
-    metric: RatioMetric,
+    metric: Metric,
     zero_division: float = 0.0,
 ) -> Cut:
     """Return the median of the thresholds that could plausibly be the best.
@@ -57,7 +56,7 @@ def best_cut(
     many rows, or with classes that separate, this is the exact best threshold.
     ``positive`` may hold probabilities in place of booleans.
     """
-    thresholds, counts = _all_cuts(scores, positive, weight)
+    thresholds, counts = all_cuts(scores, positive, weight)
     values = metric._value(counts, zero_division)
     best = values.argmax()
     error = float(metric._standard_error(Counts(*(c[best] for c in counts))))
@@ -69,13 +68,12 @@ def best_cut(
     mass = plausibility(values, error).mul_(padded[2:] - padded[:-2])
     cumulative = mass.cumsum(0)
     median = torch.searchsorted(cumulative, cumulative[-1] * (0.5 - 1e-9))
-    value = (mass * values).sum() / cumulative[-1]
-    return Cut(float(thresholds[median]), float(value), error)
+    value = float((mass * values).sum() / cumulative[-1])
+    level = metric._level(Counts(*(c[median] for c in counts)), value)
+    return Cut(float(thresholds[median]), value, error, level)
 
 
-def _all_cuts(
-    scores: Tensor, positive: Tensor, weight: Tensor
-) -> tuple[Tensor, Counts]:
+def all_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> tuple[Tensor, Counts]:
     """Return every distinct cut, from flagging no row to flagging all, and its counts."""
     scores, order = scores.sort(descending=True)
     weight = weight[order]

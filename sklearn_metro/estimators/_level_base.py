@@ -4,22 +4,25 @@ import math
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._search._cross_fit import CrossFitter
 from .._search._judge import Judge
 from .._search._levels import SEARCHES
-from .._search._metro import MetroSearch, Outcome, Plan
+from .._search._search_base import Outcome, Plan, Search
 from ..losses import MarginLoss
-from ..losses._names import get_loss, loss_name
-from ..metrics._names import MetricLike, get_metric
+from ..losses._names import get_loss
+from ..metrics._base import Metric
+from ..metrics._names import MetricLike
+from ..metrics._operating import OperatingPoint
 from ..models._base import Model
 from ..models._resolve import require
 from ._base import SHARED_CONSTRAINTS, ModelEstimator
 from ._progress import Progress
+
+AnySearch = TypeVar("AnySearch", bound=Search[Any])
 
 LEVEL_CONSTRAINTS: dict[str, Any] = {
     **SHARED_CONSTRAINTS,
@@ -33,7 +36,7 @@ LEVEL_CONSTRAINTS: dict[str, Any] = {
 
 
 class LevelEstimator(ModelEstimator):
-    """An estimator that searches for the level of a linear-fractional metric."""
+    """An estimator that searches for the costs that serve its metric best."""
 
     metric: MetricLike
     loss: str | MarginLoss
@@ -44,9 +47,14 @@ class LevelEstimator(ModelEstimator):
     tol: float
     zero_division: float
 
-    def _plan(self, model: Model, form: str = "reduced") -> Plan:
+    def _plan(
+        self,
+        model: Model,
+        form: str = "reduced",
+        find_loss: Callable[[Any], Any] = get_loss,
+    ) -> Plan:
         """Check that the settings agree with each other and with the model."""
-        loss = None if self.loss == "auto" else get_loss(self.loss)
+        loss = None if self.loss == "auto" else find_loss(self.loss)
         search = self.search
         use_ours = "Use a LinearModel, MLPModel, TorchModel or skorch net, or leave"
         if loss is not None:
@@ -76,55 +84,55 @@ class LevelEstimator(ModelEstimator):
         any_loss, may_sample = "loss" not in model._lacks, isinstance(self.cv, Real)
         return Plan(loss, any_loss, form, search, self.max_iter, self.tol, may_sample)
 
-    def _judge(self, *, macro: bool) -> Judge:
-        tunes = (
-            self.loss == "auto"
-            if self.tune_threshold == "auto"
-            else self.tune_threshold
-        )
-        return Judge(get_metric(self.metric), macro, bool(tunes), self.zero_division)
+    @property
+    def _tunes_threshold(self) -> bool:
+        auto = self.tune_threshold == "auto"
+        return self.loss == "auto" if auto else bool(self.tune_threshold)
+
+    def _judge(self, metric: Metric, *, macro: bool = False) -> Judge:
+        tunes = self._tunes_threshold or isinstance(metric, OperatingPoint)
+        return Judge(metric, macro, tunes, self.zero_division)
 
     def _run_search(
         self,
-        plan: Plan,
-        fitter: CrossFitter,
-        judge: Judge,
-        data: tuple[Any, Any],
-        scoring_attributes: Callable[[MetroSearch, Outcome], dict[str, Any]],
+        search: AnySearch,
+        data: dict[str, Any],
+        scoring_attributes: Callable[[AnySearch, Outcome], dict[str, Any]],
     ) -> None:
-        """Search, and store the result; ``data`` is the user's X and y, for callbacks."""
-        task = fitter.task
-        search = MetroSearch(plan, fitter, judge)
+        """Search, and store the result; ``data`` is what ``fit`` got, for callbacks."""
 
         def attributes(outcome: Outcome) -> dict[str, Any]:
             return _record(search, outcome) | scoring_attributes(search, outcome)
 
-        metadata = {"sample_weight": task.weight} if task.weighted else None
+        metadata = {
+            k: v for k, v in data.items() if k not in ("X", "y") and v is not None
+        }
         progress = Progress(
             self,
-            {"X": data[0], "y": data[1], "metadata": metadata},
+            {"X": data["X"], "y": data["y"], "metadata": metadata or None},
             lambda: attributes(search.outcome()) if search.candidates else None,
             search.summary,
         )
         search.run(progress.step)
         outcome = search.outcome()
-        fitter.trainer.warn_if_unconverged(outcome.blend.members)
+        search.fitter.trainer.warn_if_unconverged(outcome.blend.members)
         self.__dict__.update(attributes(outcome))
         progress.finish()
 
 
-def _record(search: MetroSearch, outcome: Outcome) -> dict[str, Any]:
+def _record(search: Search[Any], outcome: Outcome) -> dict[str, Any]:
     """Return the attributes that describe the search."""
-    candidates, any_loss = search.candidates, search.plan.any_loss
+    candidates, judge = search.candidates, search.judge
+    macro = isinstance(judge, Judge) and judge.macro
     none = np.full_like(candidates[0].verdict.levels, math.nan)
     levels = np.array([none if c.level is None else c.level for c in candidates])
     thresholds = np.array([c.verdict.thresholds for c in candidates])
-    if not search.judge.macro:
-        levels, thresholds = levels[:, 0], thresholds[:, 0]
+    if not isinstance(judge, Judge):  # Many classes have no one threshold.
+        thresholds = levels
+    elif not macro:
+        thresholds = thresholds[:, 0]
     history = {
-        "loss": np.array(
-            [loss_name(c.loss) if any_loss else "own" for c in candidates]
-        ),
+        "loss": np.array([search.loss_name(c) for c in candidates]),
         "level": levels.reshape(len(candidates), -1).mean(axis=1),
         "alpha": np.array([c.fit.objective.alpha for c in candidates], dtype=float),
         "threshold": thresholds.reshape(len(candidates), -1).mean(axis=1),
@@ -137,7 +145,7 @@ def _record(search: MetroSearch, outcome: Outcome) -> dict[str, Any]:
         "history_": history,
         "n_iter_": len(candidates),
         "loss_": best["loss"],
-        "level_": levels[outcome.best] if search.judge.macro else best["level"],
+        "level_": levels[outcome.best] if macro else best["level"],
         "alpha_": best["alpha"],
         "best_score_": best["score"],
     }

@@ -1,55 +1,51 @@
 """METROClassifier."""
 
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import check_is_fitted
 
-from .._inputs.folds import class_folds
-from .._inputs.labels import (
-    binary_target,
-    check_known_labels,
-    check_labels,
-)
+from .._inputs.labels import check_known_labels, check_labels, distinct_labels
+from .._inputs.row_costs import check_row_costs
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight, count_rows
-from .._search._cross_fit import CrossFitter
-from .._search._metro import MetroSearch, Outcome
+from .._search._row_costs import cost_margins
 from .._tensors import DeviceLike, resolve_device
+from ..decoding._offsets import expected_gains
 from ..losses import MarginLoss
 from ..losses._cost_sensitive import FORMS
 from ..metrics import metric_score
-from ..metrics._names import MetricLike, get_metric
+from ..metrics._classes import CLASS_AVERAGES
+from ..metrics._costs import CostMatrix
+from ..metrics._names import MetricLike, get_any_metric
+from ..metrics._operating import OperatingPoint
+from ..metrics._scores import check_costs_are_used
 from ..models import LinearModel
 from ..models._base import Blend
 from ..models._objectives import Task
-from ..models._resolve import (
-    blend_scores,
-    check_fitted_features,
-    resolve_model,
-)
+from ..models._resolve import blend_scores, check_fitted_features, resolve_model
 from ._base import atomic_fit
-from ._level_base import LEVEL_CONSTRAINTS, LevelEstimator
+from ._level_base import LEVEL_CONSTRAINTS
+from ._metro_fit import Inputs, MetroFitting
 
 
-class METROClassifier(ClassifierMixin, LevelEstimator):
-    """A binary classifier trained for F-beta, Jaccard or another ratio of counts.
+class METROClassifier(MetroFitting):
+    """A classifier trained for F-beta, MCC, a precision floor, costs or another metric.
 
-    Maximising such a metric is the same as minimising costs that depend on one number,
-    the *level*: the best value that the metric can reach. METRO searches for the level
-    on held-out folds, and minimises a consistent surrogate of those costs. Unlike a
-    tuned threshold, that can turn the decision boundary, not only shift it.
+    Maximising a ratio of confusion counts is the same as minimising costs that depend on
+    one number, the *level*: the best value that the metric can reach. Any other metric
+    gives costs by its gradient. METRO searches for the costs on held-out folds, and
+    minimises a consistent surrogate of them. Unlike a tuned threshold, that can turn the
+    decision boundary, not only shift it.
 
     The default departs from the paper, whose recipe loses to a tuned threshold on real
     data. It starts from a logistic fit, continues with bounded losses under weaker
     penalties, tunes each candidate's threshold, and averages the fold models of the
-    candidates that do best on held-out rows. Read more in the :ref:`guide <metro>`.
+    candidates that do best on held-out rows. Read more in the guides to
+    :ref:`the method <metro>` and to :ref:`floors, costs and many classes <goals>`.
 
     Parameters
     ----------
@@ -59,27 +55,38 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
         :class:`~sklearn_metro.models.TorchModel` or a skorch net. Any scikit-learn
         classifier or Pipeline keeps its own loss and gets the costs as sample weights.
         Of a ``FrozenEstimator`` only the threshold is tuned.
-    metric : str or metric object, default="f1"
+    metric : str, metric object or callable, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy" (or "am"),
-        "accuracy", or an object from :mod:`sklearn_metro.metrics`.
+        "accuracy", "mcc", "cohen_kappa" or "g_mean"; "savings" or "neg_cost", with
+        ``costs`` for each row; an object from :mod:`sklearn_metro.metrics`, such as
+        ``RecallAtPrecision(0.9)`` or a ``CostMatrix``; or a function of the tensors
+        ``(tp, fp, fn, tn)``, for which higher is better.
     loss : str or MarginLoss, default="auto"
         "auto" chooses on held-out rows. With "exponential", "logistic", "quadratic",
         "hinge", "sigmoid", "rho_margin", "gce" or an instance, the result minimises
         exactly that loss at ``level_``: refitted on all rows if it is linear, and as
-        the mean of the fold models if it is a network.
+        the mean of the fold models if it is a network or the metric an operating point.
+        More than two classes take "logistic", "exponential", "gce" or "mae".
     pos_label : int, float, bool or str, default=None
         The positive class. None means 1 for labels in {0, 1} or {-1, 1}, True for
         booleans, and otherwise the rarer class, with a warning that names it.
+    average : {"auto", "binary", "macro", "weighted", "micro"}, default="auto"
+        "binary" is the metric of the positive class, and the others average it over the
+        classes, as in :func:`~sklearn_metro.metrics.metric_score`. "auto" is "binary" for
+        two classes and "macro" for more.
     form : {"reduced", "literal"}, default="reduced"
         The form of the surrogate; see :func:`~sklearn_metro.losses.cost_sensitive_loss`.
+        With more than two classes, "reduced" gives each class one weight, and "literal"
+        each kind of error its own, as a ``CostMatrix`` always does.
     search : {"auto", "bisection", "fixed_point", "grid", "threshold"}, default="auto"
         How the level is found. With ``loss="auto"``, "auto" takes it from the held-out
         metric of a plain fit. With a named loss, it means "grid" for a linear model
         and "fixed_point" for a network. "threshold" trains without costs and only
-        tunes the threshold.
+        tunes the threshold. More than two classes have no "bisection" or "grid".
     tune_threshold : "auto" or bool, default="auto"
         Whether each candidate's threshold is tuned on held-out rows, or stays where
-        the loss puts it. "auto" tunes it unless a loss is named.
+        the loss puts it. "auto" tunes it unless a loss is named, and always for an
+        operating point. More than two classes have an offset each in its place.
     cv : int, float, splitter or iterable of (train, test), default=5
         The folds on which everything is chosen: a number of shuffled, stratified
         folds, a share of rows to hold out once, or the folds themselves. For rows in
@@ -105,26 +112,46 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (2,)
+    classes_ : ndarray of shape (n_classes,)
         The sorted class labels.
-    pos_label_ : int, float, bool or str
-        The positive class.
+    pos_label_ : int, float, bool, str or None
+        The positive class; None unless ``average_`` is "binary".
+    average_ : str
+        The average in use.
+    held_out_score_ : float
+        The metric of the held-out rows' predictions, at the final threshold. Everything was
+        chosen on those rows, which :ref:`flatters it <how_sure>` where they are few.
+    held_out_interval_ : ndarray of shape (2,)
+        Its 95% bootstrap interval, which covers sampling error but not that flattery.
+    held_out_confusion_ : ndarray of shape (n_classes, n_classes)
+        The true (rows) by predicted classes to expect on as many new rows as ``fit`` had.
+    constraint_met_ : bool
+        For an operating point only: whether its limit is kept, with its ``confidence``.
     estimators_ : list
         The fitted models. Linear ones are averaged into a single model.
     estimator_weights_ : ndarray of shape (n_estimators,)
         With ``offset_``, how the models' scores make :meth:`decision_function`.
-    offset_ : float
+    offset_ : float or ndarray of shape (n_classes,)
         The constant of that sum, which carries the threshold.
+    decision_costs_ : ndarray of shape (n_classes, n_classes)
+        Only where the best rule for a ``CostMatrix`` is the class of least expected cost:
+        the costs that the softmax of that sum is multiplied by. There is no ``coef_`` then.
+    log_odds_model_ : dict
+        For "savings" and "neg_cost" only: the "members", "weights" and "offset" of a like
+        sum, the positive class's log-odds, which decides where ``predict`` gets ``costs``.
     estimator_ : model
         The fitted model, if there is just one.
-    coef_ : ndarray of shape (1, n_features)
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
         For a linear model, the coefficients of :meth:`decision_function`.
-    intercept_ : ndarray of shape (1,)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
         For a linear model, its intercept, with the threshold folded in.
     loss_ : str
-        The loss of the best candidate; "own" for a wrapped classifier.
+        The loss of the best candidate; "own" for a wrapped classifier, and "plug_in" with
+        ``decision_costs_``.
     level_ : float
-        The level of the best candidate; NaN if it was trained without costs.
+        The level of the best candidate; NaN if it was trained without costs, or for more
+        than two classes. For a metric that is no ratio, it is the probability above which
+        its costs make a row worth flagging.
     alpha_ : float
         The penalty of the best candidate; NaN unless the model is linear.
     best_score_ : float
@@ -162,20 +189,24 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
     True
     """
 
-    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": False}
-    __metadata_request__score: ClassVar = {"sample_weight": True}
+    __metadata_request__fit: ClassVar = {
+        "sample_weight": True,
+        "groups": False,
+        "costs": True,
+    }
+    __metadata_request__score: ClassVar = {"sample_weight": True, "costs": True}
+    __metadata_request__predict: ClassVar = {"costs": True}
+    __metadata_request__decision_function: ClassVar = {"costs": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **LEVEL_CONSTRAINTS,
         "pos_label": [Real, str, "boolean", None],
+        "average": [StrOptions({"auto", "binary", *CLASS_AVERAGES})],
         "form": [StrOptions(set(FORMS))],
     }
 
-    classes_: NDArray[Any]
-    pos_label_: Any
-    estimators_: list[Any]
-    estimator_weights_: NDArray[np.float64]
-    offset_: float
+    decision_costs_: NDArray[np.float64]
+    log_odds_model_: dict[str, Any]
 
     def __init__(
         self,
@@ -184,6 +215,7 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
         metric: MetricLike = "f1",
         loss: str | MarginLoss = "auto",
         pos_label: Any = None,
+        average: str = "auto",
         form: str = "reduced",
         search: str = "auto",
         tune_threshold: bool | str = "auto",
@@ -200,6 +232,7 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
         self.metric = metric
         self.loss = loss
         self.pos_label = pos_label
+        self.average = average
         self.form = form
         self.search = search
         self.tune_threshold = tune_threshold
@@ -220,6 +253,7 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
     ) -> Self:
         """Train for the metric.
 
@@ -229,83 +263,99 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
             Training rows. Networks also take more axes, such as images, and a wrapped
             classifier takes whatever it can read.
         y : array-like of shape (n_samples,)
-            Labels of two classes.
+            Class labels.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights, for the loss and for the metric alike.
         groups : array-like of shape (n_samples,), default=None
             Group labels, for a ``cv`` that uses them.
+        costs : array-like of shape (n_samples, 4) or data frame, default=None
+            For the metrics "savings" and "neg_cost": each row's costs of a true positive,
+            false positive, false negative and true negative; or a frame with some of the
+            columns "tp", "fp", "fn" and "tn", of which the others cost 0.
 
         Returns
         -------
         self : object
             The fitted estimator. If fitting fails, it is left as it was.
         """
-        model, metric = resolve_model(self.estimator), get_metric(self.metric)
+        model, metric = resolve_model(self.estimator), get_any_metric(self.metric)
         device = None if self.device is None else resolve_device(self.device)
-        weighted, seed = sample_weight is not None, get_seed(self.random_state)
+        weighted = sample_weight is not None
         model._check_task(weighted=weighted, device=device)
-        plan = self._plan(model, self.form)
+        check_costs_are_used(metric, costs)
 
         labels = check_labels(y)
         rows = model._check_features(self, X, reset=True)
         check_length("y", len(labels), count_rows(rows))
         weight = check_sample_weight(sample_weight, len(labels))
-        target = binary_target(labels, self.pos_label, weight)
-        metric._check_trainable(float(np.average(target.positive, weights=weight)))
-        folds = class_folds(
-            self.cv, rows, target.positive, weight, groups=groups, seed=seed
-        )
-
-        order = 1 if target.pos_label == target.classes[1] else -1
-        classes, judge = target.classes[::order], self._judge(macro=False)
-        task = Task(
-            rows, weight, weighted, target.positive, classes, None, device, self.n_jobs
-        )
-        fitter = CrossFitter(model, judge.watching(task), folds, seed)
-        self.classes_, self.pos_label_ = target.classes, target.pos_label
-        self._run_search(
-            plan, fitter, judge, (X, y), partial(_scoring_attributes, order)
-        )
+        task = Task(rows, weight, weighted, device=device, n_jobs=self.n_jobs)
+        classes, seed = distinct_labels(labels), get_seed(self.random_state)
+        given = {"X": X, "y": y, "sample_weight": sample_weight, "costs": costs}
+        self._fit(Inputs(model, metric, task, labels, classes, groups, seed, given))
         return self
 
-    def decision_function(self, X: Any) -> NDArray[np.float64]:
-        """Score rows; above zero means ``classes_[1]``. Scores are not probabilities.
+    def decision_function(
+        self, X: Any, *, costs: ArrayLike | None = None
+    ) -> NDArray[np.float64]:
+        """Score rows. Scores are not probabilities.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows.
+        costs : array-like of shape (n_samples, 4) or data frame, default=None
+            As in :meth:`predict`.
 
         Returns
         -------
-        ndarray of shape (n_samples,)
-            The scores, with the threshold folded in.
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            For two classes one score, with the threshold folded in: above zero means
+            ``classes_[1]``. Otherwise one for each class, and the highest is predicted.
         """
-        check_is_fitted(self, "estimators_")
-        blend = Blend(
-            self.estimators_, self.estimator_weights_, np.array([self.offset_])
-        )
-        X = check_fitted_features(blend, self, X)
-        return blend_scores(blend, X, "binary", self._prediction_device())[:, 0]
+        if costs is None:
+            scores = super().decision_function(X)
+            if hasattr(self, "decision_costs_"):
+                return expected_gains(scores, self.decision_costs_)
+            return scores
+        X = check_fitted_features(self._blend(), self, X)
+        if not hasattr(self, "log_odds_model_"):
+            raise ValueError(
+                "costs was given, but this classifier was not trained on costs. Fit it "
+                "with metric='savings' or metric='neg_cost'."
+            )
+        model = Blend(**self.log_odds_model_)
+        log_odds = blend_scores(model, X, "binary", self._prediction_device())[:, 0]
+        margins = cost_margins(log_odds, check_row_costs(costs, len(log_odds)))
+        return margins if self.pos_label_ == self.classes_[1] else -margins
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any, *, costs: ArrayLike | None = None) -> NDArray[Any]:
         """Predict the class of each row.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows.
+        costs : array-like of shape (n_samples, 4) or data frame, default=None
+            The rows' costs, if :meth:`fit` had costs. Each row then gets the decision of
+            least expected cost. Without them, the rule that was trained on the costs
+            decides from X alone, which usually saves less.
 
         Returns
         -------
         ndarray of shape (n_samples,)
             Labels from ``classes_``.
         """
-        above = self.decision_function(X) > 0
-        return np.asarray(self.classes_[above.astype(np.intp)])
+        scores = self.decision_function(X, costs=costs)
+        codes = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)
+        return np.asarray(self.classes_[codes])
 
     def score(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        costs: ArrayLike | None = None,
     ) -> float:
         """Return the estimator's own metric on the given rows; higher is better.
 
@@ -317,62 +367,45 @@ class METROClassifier(ClassifierMixin, LevelEstimator):
             Their true labels.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights of the rows.
+        costs : array-like of shape (n_samples, 4) or data frame, default=None
+            The rows' costs, which "savings" and "neg_cost" need. Prediction uses them too.
 
         Returns
         -------
         float
             ``metric`` of :meth:`predict` against ``y``.
         """
-        predicted = self.predict(X)
+        predicted, metric = self.predict(X, costs=costs), get_any_metric(self.metric)
+        if self.average_ == "binary":
+            labels = check_known_labels(y, self.classes_)
+        else:
+            labels, _ = self._check_truth(y, None, len(predicted))
+        if isinstance(metric, CostMatrix):
+            metric = metric._named(self.classes_.tolist())
         return metric_score(
-            check_known_labels(y, self.classes_),
+            labels,
             predicted,
-            self.metric,
+            metric,
+            average=self.average_,
             pos_label=self.pos_label_,
             sample_weight=sample_weight,
+            costs=costs,
             zero_division=self.zero_division,
         )
 
-    @property
-    def estimator_(self) -> Any:
-        """The fitted model, if there is just one."""
-        if len(self.estimators_) > 1:
-            raise AttributeError(
-                f"This classifier averages {len(self.estimators_)} models; they are in "
-                "estimators_."
-            )
-        return self.estimators_[0]
-
-    @property
-    def coef_(self) -> NDArray[np.float64]:
-        """The coefficients of a linear model."""
-        return self._linear_model().coef_
-
-    @property
-    def intercept_(self) -> NDArray[np.float64]:
-        """The intercept of a linear model."""
-        return self._linear_model().intercept_
-
     def _linear_model(self) -> LinearModel:
-        model = self.estimators_[0]
-        if not isinstance(model, LinearModel):
-            raise AttributeError("coef_ and intercept_ exist only for a LinearModel.")
-        return model
+        if hasattr(self, "decision_costs_"):
+            raise AttributeError(
+                "This classifier predicts the class of least expected cost, which is not a "
+                "linear rule. Its model of the log-probabilities is estimator_."
+            )
+        return super()._linear_model()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = not (
+            self.average == "binary"
+            or isinstance(self.metric, OperatingPoint)
+            or self.metric in ("savings", "neg_cost")
+        )
         return tags
-
-
-def _scoring_attributes(
-    sign: int, search: MetroSearch, outcome: Outcome
-) -> dict[str, Any]:
-    """Return what prediction needs, turned so that positive means ``classes_[1]``."""
-    members, weights, offset = outcome.blend
-    fitted = search.fitter.trainer.export(Blend(members, sign * weights, sign * offset))
-    return {
-        "estimators_": fitted.members,
-        "estimator_weights_": fitted.weights,
-        "offset_": float(fitted.offset[0]),
-    }

@@ -16,11 +16,12 @@ from .._inputs.seeds import RandomStateLike
 from .._search._calibration import RowScores, calibrate
 from .._search._label_finish import finish
 from .._search._marginals import LabelModel, prior_scores
-from .._search._metro import MetroSearch, Outcome
+from .._search._metro import MetroSearch
+from .._search._search_base import Outcome
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..metrics._averages import AVERAGES
-from ..metrics._names import MetricLike
+from ..metrics._names import MetricLike, get_metric
 from ..models._base import Blend
 from ..models._resolve import resolve_label_model
 from ._base import atomic_fit
@@ -54,14 +55,15 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
     Parameters
     ----------
     estimator : model, skorch net or classifier, default=None
-        What is trained; None means :class:`~sklearn_metro.models.LinearModel`. A network
-        is trained in one run on each fold, its level following its running counts. A
-        scikit-learn classifier is fitted once for each label, with the costs as sample
-        weights; a multi-label one is fitted whole where there are no costs. Of a
-        ``FrozenEstimator`` only the recalibration and the thresholds are tuned.
-    metric : str or metric object, default="f1"
-        "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy", "accuracy", or an
-        object from :mod:`sklearn_metro.metrics`.
+        What is trained; None means :class:`~sklearn_metro.models.LinearModel`. For a
+        ratio metric, a network is trained in one run on each fold, its level following its
+        running counts. A scikit-learn classifier is fitted once for each label, with the
+        costs as sample weights; a multi-label one is fitted whole where there are no costs.
+        Of a ``FrozenEstimator`` only the recalibration and the thresholds are tuned.
+    metric : str, metric object or callable, default="f1"
+        "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy", "accuracy", "mcc",
+        "cohen_kappa", "g_mean", a ratio from :mod:`sklearn_metro.metrics`, or a function
+        of the tensors ``(tp, fp, fn, tn)``.
     average : {"micro", "macro", "samples"}, default="micro"
         "micro" pools the counts of all labels, and "macro" is the mean over the labels.
         "samples", the mean over the rows, hands over to :class:`ExampleFClassifier`.
@@ -114,6 +116,12 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         Its penalty; NaN unless the model is linear.
     best_score_ : float
         The held-out metric of the result, which tuning on those rows flatters.
+    held_out_score_ : float
+        The metric of the held-out rows' predicted labels. It is flattered likewise.
+    held_out_interval_ : ndarray of shape (2,)
+        Its 95% bootstrap interval, which covers sampling error but not that flattery.
+    held_out_confusion_ : ndarray of shape (n_labels, 2, 2)
+        Each label's confusion matrix, to expect on as many new rows as ``fit`` had.
     history_ : dict of ndarray
         As in :class:`METROClassifier`, with means over the labels and scores before
         recalibration.
@@ -228,7 +236,7 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         if self.average == "samples":
             return self._fit_decoder(X, y, sample_weight, groups)
         plan = self._plan(resolve_label_model(self.estimator))
-        judge = self._judge(macro=self.average == "macro")
+        judge = self._judge(get_metric(self.metric), macro=self.average == "macro")
         fitter = self._label_fitter(
             X, self._check_labels(y), sample_weight, groups, judge
         )
@@ -239,7 +247,10 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
             f"Tuning {self.n_labels_:,} labels on {len(fitter.task.weight):,} rows",
             "Hold out fewer rows, as with cv=0.1, or use MacroAtKClassifier.",
         )
-        self._run_search(plan, fitter, judge, (X, y), self._scoring_attributes)
+        data = {"X": X, "y": y, "sample_weight": sample_weight}
+        self._run_search(
+            MetroSearch(plan, fitter, judge), data, self._scoring_attributes
+        )
         return self
 
     def _fit_decoder(self, X: Any, Y: Any, sample_weight: Any, groups: Any) -> Self:
@@ -269,6 +280,7 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
             "calibration_": finished.calibration,
             "thresholds_": finished.thresholds,
             "best_score_": float(finished.value),
+            **finished.report.attributes(),
         }
 
     def _margins(self, X: Any) -> Iterator[Tensor]:

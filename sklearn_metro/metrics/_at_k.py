@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ._base import Metric
 from ._counts import Counts
 from ._linear_fractional import LinearFractional, RatioMetric
 from ._names import get_metric
+from ._nonlinear import call_function
 from ._propensity import PropensityPrecision
 
 AtKMetricLike = (
-    str | RatioMetric | PropensityPrecision | Callable[..., Any] | Mapping[Any, float]
+    str | Metric | PropensityPrecision | Callable[..., Any] | Mapping[Any, float]
 )
 
 
@@ -37,7 +39,7 @@ class Tally(NamedTuple):
 
 
 def label_counts(
-    hits: Tensor, predicted: Tensor, positives: Tensor, total: float
+    hits: Tensor, predicted: Tensor, positives: Tensor, total: float | Tensor
 ) -> Counts:
     """Complete the counts; rounding or an estimate of the hits makes none negative."""
     fp, fn = (predicted - hits).clamp(min=0), (positives - hits).clamp(min=0)
@@ -56,12 +58,13 @@ _RECALL = LinearFractional((1, 0, 0, 0), (1, 0, 1, 0))
 _SPECIFICITY = LinearFractional((0, 0, 0, 1), (0, 1, 0, 1))
 
 
-def _macro(metric: RatioMetric) -> Term:
-    # A denominator that counts only the classes' sizes is the same for all predictions.
-    tp, fp, fn, tn = metric._coefficients(0.5)[1]
-    return Term(
-        lambda t: metric._value(t.counts, t.zero_division), tp == fn and fp == tn
-    )
+def _macro(metric: Metric) -> Term:
+    linear = False
+    if isinstance(metric, RatioMetric):
+        # A denominator that counts only the classes' sizes is the same for all predictions.
+        tp, fp, fn, tn = metric._coefficients(0.5)[1]
+        linear = tp == fn and fp == tn
+    return Term(lambda t: metric._value(t.counts, t.zero_division), linear)
 
 
 def _recalls(tally: Tally) -> tuple[Tensor, Tensor]:
@@ -100,25 +103,16 @@ def _propensity_term(metric: PropensityPrecision) -> Term:
 
 
 def _function_term(function: Callable[..., Any]) -> Term:
-    contract = (
-        "A metric function takes the tensors tp, fp, fn and tn, and returns a tensor "
-        "with one value for each label, or a single one, by torch operations"
-    )
-
     def values(tally: Tally) -> Tensor:
-        try:
-            result, shape = function(*tally.counts), tally.counts.tp.shape
-        except (AttributeError, RuntimeError, TypeError) as error:
-            raise ValueError(f"{contract}; {function!r} failed: {error}") from error
-        if not isinstance(result, Tensor) or result.shape not in (shape, ()):
-            found = getattr(result, "shape", type(result))
-            raise ValueError(f"{contract}; {function!r} returned {found}.")
+        result = call_function(function, tally.counts, may_reduce=True)
         if not (result.ndim or isinstance(tally.labels, slice)):
             raise ValueError(
                 "Block coordinate ascent needs a metric with one value for each label. "
                 "Return the values, not their mean."
             )
-        return torch.where(result.isnan(), tally.zero_division, result).expand(shape)
+        return torch.where(result.isnan(), tally.zero_division, result).expand(
+            tally.counts.tp.shape
+        )
 
     return Term(values, linear=False)
 
@@ -196,7 +190,7 @@ def _get_term(metric: Any, propensities: Callable[[], Any] | None) -> Term:
         metric = PropensityPrecision(propensities())
     if isinstance(metric, PropensityPrecision):
         return _propensity_term(metric)
-    if callable(metric) and not isinstance(metric, RatioMetric | type):
+    if callable(metric) and not isinstance(metric, Metric | type):
         return _function_term(metric)
     try:
         return _macro(get_metric(metric))
@@ -204,7 +198,8 @@ def _get_term(metric: Any, propensities: Callable[[], Any] | None) -> Term:
         names = ", ".join(map(repr, [*_BY_NAME, "propensity_precision"]))
         raise type(error)(
             f"Unknown metric {metric!r}. At k it can be 'f1', 'f2', 'f0.5' (any beta), "
-            f"'jaccard', 'balanced_accuracy', 'accuracy', {names}, an instance of a "
+            f"'jaccard', 'balanced_accuracy', 'accuracy', 'mcc', 'cohen_kappa', "
+            f"{names}, an instance of a "
             "class in sklearn_metro.metrics, a function of (tp, fp, fn, tn), or a dict "
             "of these with their weights."
         ) from None

@@ -6,14 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._tensors import to_tensor
-from ._linear_fractional import RatioMetric
+from ._base import Metric
 
 AVERAGES = ("micro", "macro", "samples")
 
 
-def row_scores(
-    true: Any, predicted: Any, metric: RatioMetric, zero_division: float
-) -> Any:
+def row_scores(true: Any, predicted: Any, metric: Metric, zero_division: float) -> Any:
     """Return the metric of each row of two boolean CSR matrices, as a tensor."""
     tp, n_true, n_predicted = (
         np.diff(m.indptr) for m in (true.multiply(predicted), true, predicted)
@@ -25,17 +23,15 @@ def averaged_score(
     true: Any,
     predicted: Any,
     weight: NDArray[np.float64],
-    metric: RatioMetric,
+    metric: Metric,
     average: str,
     zero_division: float,
 ) -> float:
     """Return the averaged metric of two boolean CSR matrices; NaN values are left out."""
     if average == "samples":
-        values, shares = (
-            row_scores(true, predicted, metric, zero_division),
-            to_tensor(weight),
+        return _mean(
+            row_scores(true, predicted, metric, zero_division), to_tensor(weight)
         )
-        return float((values * shares).nansum() / shares[~values.isnan()].sum())
     totals = [weight @ m for m in (true.multiply(predicted), true, predicted)]
     size = float(weight.sum())
     if average == "micro":
@@ -44,11 +40,18 @@ def averaged_score(
             size * true.shape[1],
         )
     tp, n_true, n_predicted = totals
-    return float(_value(metric, tp, n_true, n_predicted, size, zero_division).nanmean())
+    values = _value(metric, tp, n_true, n_predicted, size, zero_division)
+    if average == "weighted" and n_true.any():
+        return _mean(values, to_tensor(n_true))
+    return float(values.nanmean())
+
+
+def _mean(values: Any, shares: Any) -> float:
+    return float((values * shares).nansum() / shares[~values.isnan()].sum())
 
 
 def _value(
-    metric: RatioMetric,
+    metric: Metric,
     tp: Any,
     n_true: Any,
     n_predicted: Any,

@@ -1,54 +1,27 @@
 """Metrics that are a ratio of two linear functions of the confusion counts."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from ._base import Cells, Metric, ratio
 from ._counts import Counts
 
-# One number for each of TP, FP, FN and TN.
-Cells = tuple[float, float, float, float]
 
+class RatioMetric(Metric):
+    """A metric ``(N . C) / (D . C)`` of ``C = (TP, FP, FN, TN)``; higher is better.
 
-class RatioMetric(ABC):
-    """A metric ``(N . C) / (D . C)`` of ``C = (TP, FP, FN, TN)``; higher is better."""
+    Its level is a value of the metric itself, at which the costs are exact.
+    """
 
     @abstractmethod
     def _coefficients(self, prior: float | None) -> tuple[Cells, Cells]:
         """Return N and D, which may depend on the share of positive rows."""
-
-    def __call__(
-        self,
-        tp: float | Tensor,
-        fp: float | Tensor,
-        fn: float | Tensor,
-        tn: float | Tensor,
-        *,
-        zero_division: float = 0.0,
-    ) -> Tensor:
-        """Return the metric of the given counts, element by element.
-
-        Parameters
-        ----------
-        tp, fp, fn, tn : float, array or Tensor
-            Counts or rates of true positives, false positives, false negatives and
-            true negatives.
-        zero_division : float, default=0.0
-            The value where the denominator is 0.
-
-        Returns
-        -------
-        Tensor
-            The values, in float64 unless the counts are tensors of another float type.
-        """
-        counts = Counts(*map(_as_float_tensor, (tp, fp, fn, tn)))
-        return self._value(counts, zero_division)
 
     def costs(self, level: float, *, prior: float | None = None) -> Cells:
         """Return the costs ``level * D - N`` of TP, FP, FN and TN.
@@ -79,12 +52,17 @@ class RatioMetric(ABC):
         return torch.where(bottom > 0, top / bottom, zero_division)
 
     def _standard_error(self, counts: Counts) -> Tensor:
-        """Return the sampling error of the metric of these counts (delta method)."""
         prior = float(((counts.tp + counts.fn) / sum(counts)).clamp(1e-9, 1 - 1e-9))
         costs = self.costs(float(self._value(counts, 0.0)), prior=prior)
         bottom = _dot(self._coefficients(prior)[1], counts)
         spread = _dot([cost**2 for cost in costs], counts).sqrt()
         return torch.where(bottom > 0, spread / bottom, 0.0)
+
+    def _level(self, counts: Counts, value: float) -> float:
+        return value
+
+    def _costs(self, level: float, prior: float) -> Cells:
+        return self.costs(level, prior=prior)
 
     def _range(self, prior: float) -> tuple[float, float]:
         """Return the least and the greatest value that a classifier can have."""
@@ -101,30 +79,15 @@ class RatioMetric(ABC):
         return fn - tp, fp - tn
 
     def _has_fixed_costs(self, prior: float) -> bool:
-        """Say whether the two errors' costs keep their ratio at every level."""
         (a, b), (c, d) = self._regrets(0.0, prior), self._regrets(1.0, prior)
         return math.isclose(a * d, b * c)
 
     def _is_symmetric(self) -> bool:
-        """Say whether it makes no difference which class is the positive one."""
         return all(cells == cells[::-1] for cells in self._coefficients(0.5))
 
     def _check_trainable(self, prior: float) -> None:
-        """Refuse a metric that an error can raise, or that ignores a kind of error."""
-        low, high = self._range(prior)
-        ends = self._regrets(low, prior), self._regrets(high, prior)
-        rounding = 1e-9 * max(abs(regret) for end in ends for regret in end)
-        for error, *regrets in zip(("negatives", "positives"), *ends, strict=True):
-            if min(regrets) < -rounding:
-                raise ValueError(
-                    f"{self!r} rewards false {error}. A metric must be higher for "
-                    "better classifiers: negate the numerator of a loss."
-                )
-            if max(regrets) <= rounding:
-                raise ValueError(
-                    f"{self!r} ignores false {error}, so a constant prediction is "
-                    "best. Use a metric that counts both errors, such as FBeta."
-                )
+        ends = [self._regrets(level, prior) for level in self._range(prior)]
+        self._check_regrets(*zip(*ends, strict=True))
 
 
 def _dot(cells: Sequence[float], counts: Counts) -> Tensor:
@@ -133,12 +96,6 @@ def _dot(cells: Sequence[float], counts: Counts) -> Tensor:
         if coefficient:
             total = total.add(count, alpha=coefficient)
     return total
-
-
-def _as_float_tensor(count: Any) -> Tensor:
-    if isinstance(count, Tensor) and count.is_floating_point():
-        return count
-    return torch.as_tensor(count, dtype=torch.float64)
 
 
 def _is_finite(value: object) -> bool:
@@ -184,7 +141,7 @@ class Jaccard(RatioMetric):
 
 @dataclass(frozen=True)
 class BalancedAccuracy(RatioMetric):
-    """The mean of the two classes' recalls, also called the AM measure.
+    """The mean of the classes' recalls, also called the AM measure.
 
     As in scikit-learn, a class without rows is left out of the mean.
     """
@@ -201,6 +158,13 @@ class BalancedAccuracy(RatioMetric):
         tp, fp, fn, tn = torch.broadcast_tensors(*counts)
         recalls = torch.stack([tp / (tp + fn), tn / (tn + fp)])
         return recalls.nanmean(0).nan_to_num(zero_division)
+
+    def _of_classes(
+        self, confusion: Tensor, average: str, zero_division: float
+    ) -> Tensor:
+        sizes = confusion.sum(-1)
+        recalls = ratio(confusion.diagonal(dim1=-2, dim2=-1), sizes, 0.0)
+        return recalls.sum(-1) / (sizes > 0).sum(-1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -237,6 +201,13 @@ class WeightedAccuracy(RatioMetric):
 
     def _coefficients(self, prior: float | None) -> tuple[Cells, Cells]:
         return (self.tp, 0, 0, self.tn), (self.tp, self.fp, self.fn, self.tn)
+
+    def _of_classes(
+        self, confusion: Tensor, average: str, zero_division: float
+    ) -> Tensor:
+        if not self.tp == self.fp == self.fn == self.tn:
+            return super()._of_classes(confusion, average, zero_division)
+        return confusion.diagonal(dim1=-2, dim2=-1).sum(-1) / confusion.sum((-2, -1))
 
 
 @dataclass(frozen=True)

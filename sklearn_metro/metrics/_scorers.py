@@ -9,8 +9,10 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._inputs.labels import distinct_labels
 from .._inputs.multilabel import check_label_matrix, check_same_labels
-from ._linear_fractional import FBeta, Jaccard, RatioMetric
-from ._names import MetricLike, get_metric
+from .._inputs.nested import transform, unwrap
+from ._costs import CostMatrix, RowCostMetric
+from ._linear_fractional import FBeta, Jaccard
+from ._names import AnyMetric, MetricLike, get_any_metric
 from ._scores import check_options, default_pos_label, metric_score
 
 
@@ -23,35 +25,66 @@ class MetricScorer(_BaseScorer):
     """
 
     def __init__(self, **kwargs: Any) -> None:
+        # A threshold search calls the score function itself, without the estimator.
+        self._is_auto = kwargs["average"] == "auto"
+        if self._is_auto:
+            kwargs["average"] = "binary"
         super().__init__(metric_score, sign=1, kwargs=kwargs)
         self._metadata_request = MetadataRequest(owner=type(self).__name__)
         self._metadata_request.score.add_request(param="sample_weight", alias=True)
+        if isinstance(kwargs["metric"], RowCostMetric):
+            self._metadata_request.score.add_request(param="costs", alias=True)
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{key}={value!r}" for key, value in self._kwargs.items())
+        shown = self._kwargs | ({"average": "auto"} if self._is_auto else {})
+        options = ", ".join(f"{key}={value!r}" for key, value in shown.items())
         return f"metric_scorer({options})"
 
     def _score(
         self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any
     ) -> float:
         options = {**self._kwargs, **kwargs}
-        if options["pos_label"] is None and options["average"] == "binary":
-            options["pos_label"] = _positive_class(estimator, options["metric"])
+        classes = _classes(estimator)
+        is_multiclass = len(classes) > 2 and np.ndim(y_true) == 1
+        if self._is_auto and is_multiclass and options["pos_label"] is None:
+            options["average"] = "macro"
+        if isinstance(options["metric"], CostMatrix):
+            options["metric"] = options["metric"]._named(classes)
+        elif options["pos_label"] is None and options["average"] == "binary":
+            options["pos_label"] = _positive_class(
+                estimator, classes, options["metric"]
+            )
         check_label_order(estimator, y_true)
-        return metric_score(y_true, estimator.predict(X), **options)
+        return metric_score(y_true, _predict(estimator, X, options), **options)
 
 
-def _positive_class(estimator: Any, metric: RatioMetric) -> Any:
+def _predict(estimator: Any, X: Any, options: dict[str, Any]) -> Any:
+    """Predict, with the rows' costs if the estimator inside decides by them."""
+    if options.get("costs") is not None:
+        steps, final = unwrap(estimator)
+        if hasattr(final, "log_odds_model_"):
+            if options["pos_label"] != final.pos_label_:
+                raise ValueError(
+                    f"The scorer reads costs for pos_label={options['pos_label']!r}, but "
+                    f"the estimator for {final.pos_label_!r}. Give both the same."
+                )
+            return final.predict(transform(steps, X), costs=options["costs"])
+    return estimator.predict(X)
+
+
+def _classes(estimator: Any) -> list[Any]:
+    """Return the estimator's classes, if it shows them: one fold's labels can mislead."""
+    classes = getattr(estimator, "classes_", None)
+    return distinct_labels(classes) if isinstance(classes, np.ndarray) else []
+
+
+def _positive_class(estimator: Any, classes: list[Any], metric: AnyMetric) -> Any:
     """Return the estimator's positive class, or None if only the labels can tell."""
     # Some wrappers keep only the unfitted estimator, which may name its class.
     pos_label = fitted_attribute(estimator, "pos_label_", "pos_label")
-    if pos_label is None and isinstance(
-        getattr(estimator, "classes_", None), np.ndarray
-    ):
+    if pos_label is None and 0 < len(classes) <= 2:
         # One fold's labels can look standard when the classes are not: 1 of {1, 2}.
-        classes = distinct_labels(estimator.classes_)
-        if len(classes) <= 2:
-            return default_pos_label(classes, metric)
+        return default_pos_label(classes, metric)
     return pos_label
 
 
@@ -82,20 +115,24 @@ def check_label_order(estimator: Any, y_true: Any) -> None:
 def metric_scorer(
     metric: MetricLike,
     *,
-    average: str = "binary",
+    average: str = "auto",
     pos_label: Any = None,
     zero_division: float = 0.0,
 ) -> MetricScorer:
     """Make a scorer of any metric, for any classifier.
 
-    The scorer takes ``sample_weight``, and requests it under metadata routing.
+    The scorer takes ``sample_weight``, and requests it under metadata routing. For
+    "savings" and "neg_cost" it also requests ``costs``, and hands them to the ``predict``
+    of a :class:`~sklearn_metro.METROClassifier` that was trained on costs, through
+    pipelines and searches.
 
     Parameters
     ----------
-    metric : str or metric object
+    metric : str, metric object or callable
         As in :func:`metric_score`.
-    average : {"binary", "micro", "macro", "samples"}, default="binary"
-        As in :func:`metric_score`.
+    average : {"auto", "binary", "micro", "macro", "weighted", "samples"}, default="auto"
+        As in :func:`metric_score`. "auto" is "macro" if the estimator has more than two
+        classes, and otherwise "binary".
     pos_label : int, float, bool or str, default=None
         The positive class. None means the estimator's ``pos_label_``, found through
         pipelines and wrappers, or else 1 for labels in {0, 1} or {-1, 1} and True for
@@ -116,9 +153,9 @@ def metric_scorer(
     >>> metric_scorer("jaccard")(DummyClassifier().fit(X, y), X, y)
     0.75
     """
-    check_options(average, pos_label, zero_division)
+    check_options("binary" if average == "auto" else average, pos_label, zero_division)
     return MetricScorer(
-        metric=get_metric(metric),
+        metric=get_any_metric(metric),
         average=average,
         pos_label=pos_label,
         zero_division=zero_division,
@@ -128,7 +165,7 @@ def metric_scorer(
 def fbeta_scorer(
     beta: float = 1.0,
     *,
-    average: str = "binary",
+    average: str = "auto",
     pos_label: Any = None,
     zero_division: float = 0.0,
 ) -> MetricScorer:
@@ -139,7 +176,7 @@ def fbeta_scorer(
 
 
 def jaccard_scorer(
-    *, average: str = "binary", pos_label: Any = None, zero_division: float = 0.0
+    *, average: str = "auto", pos_label: Any = None, zero_division: float = 0.0
 ) -> MetricScorer:
     """Make a scorer of the Jaccard index: :func:`metric_scorer` with ``Jaccard()``."""
     return metric_scorer(

@@ -91,7 +91,6 @@ def test_a_column_of_labels(plain):
     ("labels", "cause"),
     [
         (np.ones(240), "only one class"),
-        (np.arange(240) % 3, "Only binary.*3 classes"),
         (np.linspace(0, 1, 240), "continuous"),
         (np.r_[np.nan, y[1:]], "NaN"),
         ([None, *y[1:]], "missing"),

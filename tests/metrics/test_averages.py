@@ -65,8 +65,8 @@ def test_nan_leaves_empty_labels_and_rows_out(average):
             lambda: fbeta_score(np.eye(2), np.eye(2, 3), average="micro"),
             "3 labels, but 2",
         ),
-        (lambda: fbeta_score([0, 1], [0, 1], average="macro"), "not a label matrix"),
-        (lambda: jaccard_scorer(average="weighted"), "'samples'"),
+        (lambda: fbeta_score([0, 1], [0, 1], average="samples"), "not a label matrix"),
+        (lambda: jaccard_scorer(average="mean"), "'samples'"),
         (lambda: jaccard_scorer(average="micro", pos_label=1), "no meaning"),
     ],
 )

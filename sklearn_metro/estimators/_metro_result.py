@@ -1,0 +1,91 @@
+"""From the outcome of METRO's search to its fitted attributes, for each kind of metric."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .._search._class_search import ClassSearch
+from .._search._held_out import HeldOut, certified, class_report
+from .._search._metro import MetroSearch
+from .._search._row_costs import RowCostSearch
+from .._search._search_base import Outcome
+from ..decoding._operating_cut import Certificate
+from ..metrics._operating import OperatingPoint
+from ..models._base import Blend
+from ._class_base import BlendClassifier
+
+
+def class_attributes(search: ClassSearch, outcome: Outcome) -> dict[str, Any]:
+    """Return the attributes of a classifier of many classes."""
+    fitted = search.fitter.trainer.export(outcome.blend)
+    attributes = BlendClassifier._blend_attributes(fitted)
+    if (costs := search.decision_costs(outcome)) is not None:
+        attributes["decision_costs_"] = costs
+    return attributes | class_report(search, outcome).attributes()
+
+
+class BinaryAttributes:
+    """Makes the attributes of a binary classifier, and keeps the latest certificate.
+
+    ``sign`` is -1 if the positive class is ``classes_[0]``, to which scores must be turned.
+    """
+
+    def __init__(self, sign: int) -> None:
+        self._sign = sign
+        self.certificate: Certificate | None = None
+
+    def __call__(self, search: MetroSearch, outcome: Outcome) -> dict[str, Any]:
+        """Return what prediction needs, and the report on the held-out rows."""
+        attributes: dict[str, Any] = {}
+        if isinstance(search.judge.metric, OperatingPoint):
+            outcome, self.certificate = certified(search, outcome)
+            attributes["constraint_met_"] = self.certificate.met
+        export, sign = search.fitter.trainer.export, self._sign
+        report: HeldOut
+        if isinstance(search, RowCostSearch):
+            log_odds, report = search.log_odds(outcome)
+            attributes["log_odds_model_"] = export(log_odds)._asdict()
+        else:
+            report = class_report(search, outcome)
+        members, weights, offset = outcome.blend
+        fitted = export(Blend(members, sign * weights, sign * offset))
+        report = report._replace(confusion=report.confusion[::sign, ::sign].copy())
+        return (
+            attributes | BlendClassifier._blend_attributes(fitted) | report.attributes()
+        )
+
+
+def warn_if_missed(metric: OperatingPoint, certificate: Certificate) -> None:
+    """Say what can be had, if the limit cannot."""
+    if certificate.met:
+        return
+    nearest = f"The best {metric._limited} that"
+    if metric.confidence is None:
+        problem, cure = "met", "Ease the limit, or improve the model."
+        nearest += " the held-out rows reach"
+    else:
+        problem = "certified"
+        cure = "Ease the limit or the confidence, add rows, or improve the model."
+        nearest += " the held-out rows can vouch for"
+    warnings.warn(
+        f"{metric!r} cannot be {problem}. {nearest} is {certificate.nearest:.4g}, on "
+        f"{certificate.n_trials:.0f} rows. The classifier keeps to that most cautious "
+        f"threshold, and constraint_met_ is False. {cure}",
+        stacklevel=2,
+    )
+
+
+def warn_if_not_counts(metric: OperatingPoint, weight: Any) -> None:
+    """Warn of weights that cannot be numbers of rows, as a certificate takes them."""
+    if (
+        metric.confidence is not None
+        and np.ptp(weight[weight > 0])
+        and (weight % 1).any()
+    ):
+        warnings.warn(
+            "confidence takes a weight as that many independent rows, but sample_weight is "
+            "uneven and not whole numbers, so the limit may be missed more often than "
+            "stated. Certify on unweighted rows, with a FrozenEstimator.",
+            stacklevel=2,
+        )
