@@ -26,13 +26,16 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import common
 from sklearn_metro import METROClassifier
+from sklearn_metro.metrics import RecallAtFPR
 
 SCORERS = {
     "f1": metrics.make_scorer(metrics.f1_score),
     "f2": metrics.make_scorer(metrics.fbeta_score, beta=2),
     "jaccard": metrics.make_scorer(metrics.jaccard_score),
+    "mcc": metrics.make_scorer(metrics.matthews_corrcoef),
 }
 FEW_POSITIVES = 200
+FPR = 0.01
 
 
 def splits(path: Path) -> Iterator[tuple[Any, Any, Any, Any]]:
@@ -108,6 +111,64 @@ def compare(folder: Path, metric: str, boosted: bool = False) -> None:
     common.show(f"Test {metric}, {'LightGBM' if boosted else 'linear'}", table, 4)
 
 
+def recall_or_excess(y: Any, flagged: Any) -> float:
+    """Return the recall, or minus the excess of the false-positive rate."""
+    fpr = flagged[y == 0].mean()
+    return flagged[y == 1].mean() if fpr <= FPR else FPR - fpr
+
+
+def at_fpr(method: Any, X: Any, y: Any) -> dict[str, float]:
+    """Measure a fitted method's ranking at the ceiling, and its own decisions."""
+    fpr, recall, _ = metrics.roc_curve(
+        y, method.decision_function(X), drop_intermediate=False
+    )
+    flagged = method.predict(X)
+    return {
+        "on the curve": recall[fpr <= FPR].max(),
+        "recall": flagged[y == 1].mean(),
+        "fpr": flagged[y == 0].mean(),
+        "score": recall_or_excess(y, flagged),
+    }
+
+
+def recall_at_fpr(folder: Path) -> None:
+    """Compare the recall at a false-positive rate of 1%."""
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    scoring = metrics.make_scorer(recall_or_excess)
+    methods = {
+        # The default 100 thresholds are too coarse for a tail of 1%.
+        "tuned": TunedThresholdClassifierCV(
+            LogisticRegression(), scoring=scoring, thresholds=300
+        ),
+        "METRO": METROClassifier(metric=RecallAtFPR(FPR)),
+        "confident": METROClassifier(metric=RecallAtFPR(FPR, confidence=0.9)),
+    }
+    records = [
+        {"set": path.stem, "method": name, **at_fpr(method.fit(X, y), X_test, y_test)}
+        for path in common.data_files(folder / "binary")
+        for X, y, X_test, y_test in splits(path)
+        for name, method in methods.items()
+    ]
+    table = pd.DataFrame(records).groupby(["set", "method"]).mean().unstack()
+    table.loc["mean"] = table.mean()
+    common.show("Test recall at a false-positive rate of 1%", table, 4)
+
+
+def flattery(folder: Path) -> None:
+    """Set the held-out F1 that a fit reports beside its F1 on the test rows."""
+    records = []
+    for path in common.data_files(folder / "binary"):
+        for X, y, X_test, y_test in splits(path):
+            method = METROClassifier().fit(X, y)
+            scores = method.held_out_score_, method.score(X_test, y_test)
+            records.append((path.stem, y.sum(), *scores))
+    frame = pd.DataFrame(records, columns=["set", "positives", "held out", "test"])
+    frame["excess"] = frame["held out"] - frame["test"]
+    sets = frame.groupby("set").mean()
+    sizes = sets.groupby(pd.cut(sets["positives"], [0, FEW_POSITIVES, 1000, np.inf]))
+    common.show("F1 by training positives", sizes.mean().assign(sets=sizes.size()))
+
+
 def speed(folder: Path) -> None:
     """Time one default fit on each set; the peer also with its fastest settings."""
     times = {}
@@ -178,6 +239,9 @@ if __name__ == "__main__":
             "f1": lambda folder: compare(folder, "f1"),
             "f2": lambda folder: compare(folder, "f2"),
             "jaccard": lambda folder: compare(folder, "jaccard"),
+            "mcc": lambda folder: compare(folder, "mcc"),
+            "fpr": recall_at_fpr,
+            "flattery": flattery,
             "lightgbm": lambda folder: compare(folder, "f1", boosted=True),
             "speed": speed,
             "large": large,

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from .._tensors import to_numpy, to_tensor
+from .._tensors import CPU, to_numpy, to_tensor
 from ..decoding._operating_cut import Certificate, certify
 from ..metrics._at_k import label_counts
 from ..metrics._bootstrap import count_interval, row_batches, sum_interval
 from ..metrics._classes import ClassMetric
 from ..metrics._counts import Counts, as_matrix
-from ..metrics._operating import OperatingPoint
+from ..metrics._operating import OperatingPoint, PrecisionAtBudget
+from ..models._resolve import blend_scores
 from ._cross_fit import CrossFitter
 from ._judge import Judge
 from ._metro import MetroSearch
@@ -40,7 +41,14 @@ def certified(search: MetroSearch, outcome: Outcome) -> tuple[Outcome, Certifica
     assert isinstance(judge.metric, OperatingPoint)
     scores = torch.cat([block[:, 0] for _, block in search.held_out_blocks(outcome)])
     positive, weight = to_tensor(judge.labels[:, 0]), to_tensor(judge.weight)
-    certificate = certify(scores, positive, weight, judge.metric)
+    fitter, final_scores = search.held_out_fitter, None
+    # A flexible model flags more of its own training rows than of new ones. That eases the
+    # other limits, but would leave much of a budget unused.
+    if fitter.trainer.batched or not isinstance(judge.metric, PrecisionAtBudget):
+        model, task = fitter.trainer.export(outcome.blend), fitter.task
+        final = blend_scores(model, task.X, "binary", task.device or CPU)
+        final_scores = to_tensor(final[fitter.held_out_rows, 0])
+    certificate = certify(scores, positive, weight, judge.metric, final_scores)
     blend = outcome.blend._replace(offset=outcome.blend.offset - certificate.threshold)
     return outcome._replace(blend=blend), certificate
 

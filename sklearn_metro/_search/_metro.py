@@ -82,9 +82,9 @@ class MetroSearch(Search[Judge]):
         with self._step("running level"):
             for stage in (loss,) if loss.convex else (Logistic(), loss):
                 objective = running_level_objective(
-                    self._fitter.task, self.judge, stage
+                    self.held_out_fitter.task, self.judge, stage
                 )
-                (start,) = self._fitter.fit([objective], [start])
+                (start,) = self.held_out_fitter.fit([objective], [start])
             assert start is not None
             self._keep(start, None, loss)
 
@@ -144,7 +144,7 @@ class MetroSearch(Search[Judge]):
             starts: Sequence[CrossFit | None] = [None] * len(levels)
             if not loss.convex:
                 logistic = self._objectives(Logistic(), levels, alpha, "reduced")
-                starts = self._fitter.fit(logistic, [baseline] * len(levels))
+                starts = self.held_out_fitter.fit(logistic, [baseline] * len(levels))
             objectives = self._objectives(loss, levels, alpha and alpha * weaker)
             return self._try("levels", objectives, starts, levels)
 
@@ -164,10 +164,10 @@ class MetroSearch(Search[Judge]):
 
     def _baseline(self) -> CrossFit:
         """Fit the plain logistic loss, at the penalty of least held-out log loss."""
-        tuned = tune_label_penalty(self._fitter)
+        tuned = tune_label_penalty(self.held_out_fitter)
         if tuned.objective.n_outputs == self._plain.n_outputs:
             return tuned
-        return self._fitter.fit(
+        return self.held_out_fitter.fit(
             [self._plain._replace(alpha=tuned.objective.alpha)], [None]
         )[0]
 

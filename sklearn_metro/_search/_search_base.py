@@ -64,7 +64,8 @@ class StopSearch(Exception):
 class Search(ABC, Generic[AnyJudge]):
     """Carries a plan out, and collects the ``candidates`` that it judged."""
 
-    #: The judge of the held-out rows of the latest candidates.
+    #: The fitter of the latest candidates, and the judge of their held-out rows.
+    held_out_fitter: CrossFitter
     held_out_judge: AnyJudge
 
     def __init__(self, plan: Plan, fitter: CrossFitter, judge: AnyJudge) -> None:
@@ -135,7 +136,7 @@ class Search(ABC, Generic[AnyJudge]):
 
     def _use(self, fitter: CrossFitter) -> None:
         """Train and judge the candidates to come on this fitter's rows."""
-        self._fitter, rows = fitter, fitter.held_out_rows
+        self.held_out_fitter, rows = fitter, fitter.held_out_rows
         self._n_samples = int(np.count_nonzero(fitter.task.weight))
         judge = self.judge.of(fitter.task).on(rows)
         if not self.plan.may_sample:
@@ -151,7 +152,9 @@ class Search(ABC, Generic[AnyJudge]):
         levels: Sequence[Level | None],
     ) -> list[Candidate]:
         with self._step(name):
-            fits = zip(self._fitter.fit(objectives, starts), levels, strict=True)
+            fits = zip(
+                self.held_out_fitter.fit(objectives, starts), levels, strict=True
+            )
             return [self._keep(fit, level, fit.objective.loss) for fit, level in fits]
 
     def _keep(self, fit: CrossFit, level: Level | None, loss: Any) -> Candidate:

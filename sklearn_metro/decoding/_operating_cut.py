@@ -19,18 +19,21 @@ _START_RISK = 0.2
 # The standard errors by which a limit is moved, to see how far the aim depends on luck.
 _SHIFTS = (-1.0, -0.5, 0.0, 0.5, 1.0)
 
+Trials = tuple[NDArray[np.float64], NDArray[np.float64], float]
+
 
 class Certificate(NamedTuple):
     """A threshold and whether it keeps the limit.
 
-    If it does not, ``nearest`` is the value nearest to the limit that can be shown, and
-    ``n_trials`` the rows that this rests on.
+    If it does not, ``rate`` is the limited rate there, ``n_trials`` the rows that it is a
+    share of, and ``bound`` what they vouch for; NaN if that is not what falls short.
     """
 
     threshold: float
     met: bool
-    nearest: float = math.nan
+    rate: float = math.nan
     n_trials: float = math.nan
+    bound: float = math.nan
 
 
 def operating_cut(
@@ -57,7 +60,9 @@ def operating_cut(
     mean, index = float(np.mean(values)), indices[len(indices) // 2]
     hits = float(counts.tp[index])
     sampling = abs(mean) * math.sqrt(max(1 - abs(mean), 0) / (hits + 1))
-    error = math.hypot(sampling, (values[-1] - values[0]) / 2)
+    # The gentler side counts: a cliff on the other would make every candidate plausible.
+    middle = values[len(values) // 2]
+    error = math.hypot(sampling, min(values[0] - middle, middle - values[-1]))
     return Cut(float(thresholds[index]), mean, error, _share_near(counts, index))
 
 
@@ -79,33 +84,82 @@ def _share_near(counts: Counts, index: int) -> float:
 
 
 def certify(
-    scores: Tensor, positive: Tensor, weight: Tensor, metric: OperatingPoint
+    scores: Tensor,
+    positive: Tensor,
+    weight: Tensor,
+    metric: OperatingPoint,
+    final_scores: Tensor | None = None,
 ) -> Certificate:
-    """Return the best threshold that keeps the limit, or else the most cautious one."""
+    """Return the best threshold that keeps the limit, or else the most cautious one.
+
+    The limit must also hold for ``final_scores``, those of the model that will predict.
+    Fold models score equal rows a little differently, so a cut through their held-out
+    scores can take the good half of a group that no single model can split.
+    """
     thresholds, counts = all_cuts(scores, positive, weight)
-    trials = metric._trials(counts)
-    successes, failures, floor = to_numpy(trials[0]), to_numpy(trials[1]), trials[2]
+    views = [counts]
+    if final_scores is not None:
+        views.append(_counts_above(thresholds, final_scores, positive, weight))
     risk = None if metric.confidence is None else 1 - float(metric.confidence)
-    if risk is None:
-        kept = to_numpy(metric._slack(counts, 0.0) >= 0)
-    elif isinstance(metric, RecallAtPrecision):
-        kept, risk = _precision_run(
-            successes, failures, floor, risk, float(counts.fn[0])
-        )
-    else:
-        # These rates are monotone in the threshold, so testing every cut is one test.
-        kept = _p_values(successes, failures, floor) <= risk
-    aim = to_numpy(metric._aim(counts, 0.0))
+    kept, bound_risk = _passes(counts, metric, risk), risk
+    if risk is not None and isinstance(metric, RecallAtPrecision):
+        kept, bound_risk = _precision_run(counts, float(metric.precision), risk)
+    for view in views[1:]:
+        kept &= _passes(view, metric, risk)
     if kept.any():
+        aim = np.min([to_numpy(metric._aim(view, 0.0)) for view in views], axis=0)
         best = np.flatnonzero(kept & (aim >= aim[kept].max() * (1 - 1e-12)))
         return Certificate(float(thresholds[best[0]]), True)
+    return _most_cautious(thresholds, views, metric, bound_risk)
 
-    bounds = _lower_bounds(successes, failures, risk)
-    ties = np.flatnonzero(bounds >= bounds.max() * (1 - 1e-12))
+
+def _counts_above(
+    thresholds: Tensor, scores: Tensor, positive: Tensor, weight: Tensor
+) -> Counts:
+    """Return the counts of flagging the scores above each of some falling thresholds."""
+    first_cut = torch.searchsorted(
+        -thresholds, -scores.to(thresholds.dtype), right=True
+    )
+    tp, fp = (
+        torch.bincount(first_cut, weight * side, len(thresholds) + 1).cumsum(0)
+        for side in (positive, ~positive)
+    )
+    return Counts(tp[:-1], fp[:-1], tp[-1] - tp[:-1], fp[-1] - fp[:-1])
+
+
+def _trials(counts: Counts, metric: OperatingPoint) -> Trials:
+    successes, failures, floor = metric._trials(counts)
+    return to_numpy(successes), to_numpy(failures).clip(0), floor
+
+
+def _passes(
+    counts: Counts, metric: OperatingPoint, risk: float | None
+) -> NDArray[np.bool_]:
+    """Test each cut by itself; for a rate that is monotone in it, that is one test."""
+    if risk is None:
+        return to_numpy(metric._slack(counts, 0.0) >= 0)
+    return _p_values(*_trials(counts, metric)) <= risk
+
+
+def _most_cautious(
+    thresholds: Tensor, views: list[Counts], metric: OperatingPoint, risk: float | None
+) -> Certificate:
+    """Return the cut whose rate, or its confidence bound, comes nearest to the limit."""
+    trials = [_trials(view, metric) for view in views]
+    bounds = np.array([_lower_bounds(*trial[:2], risk) for trial in trials])
+    least = bounds.min(axis=0)
+    ties = np.flatnonzero(least >= least.max() * (1 - 1e-12))
     index = ties[-1 if metric._is_floor else 0]
-    nearest = bounds[index] if metric._is_floor else 1 - bounds[index]
-    n_trials = float(successes[index] + failures[index])
-    return Certificate(float(thresholds[index]), False, float(nearest), n_trials)
+    successes, failures, floor = trials[bounds[:, index].argmin()]
+    n_trials = successes[index] + failures[index]
+    rates = np.array([successes[index] / max(n_trials, 1e-300), least[index]])
+    if risk is None or least[index] >= floor:
+        rates[1] = math.nan
+    rate, bound = (rates if metric._is_floor else 1 - rates).tolist()
+    overall = successes[-1] / (successes[-1] + failures[-1])
+    if isinstance(metric, RecallAtPrecision) and least[index] <= overall * (1 + 1e-9):
+        index = 0  # No cut is shown to beat flagging everything, so flag nothing.
+    return Certificate(float(thresholds[index]), False, rate, float(n_trials), bound)
 
 
 def _p_values(
@@ -115,7 +169,7 @@ def _p_values(
     # Below the floor that chance is over a half, and not worth the time.
     hopeful = successes > floor * (successes + failures)
     values = np.ones(len(successes))
-    values[hopeful] = betainc(successes[hopeful], failures[hopeful].clip(0) + 1, floor)
+    values[hopeful] = betainc(successes[hopeful], failures[hopeful] + 1, floor)
     return values
 
 
@@ -124,17 +178,13 @@ def _lower_bounds(
 ) -> NDArray[np.float64]:
     """Return the rates of success, or their Clopper-Pearson bounds; 0 without a success."""
     some, bounds = successes > 0, np.zeros(len(successes))
-    a, b = successes[some], failures[some].clip(0)
+    a, b = successes[some], failures[some]
     bounds[some] = a / (a + b) if risk is None else betaincinv(a, b + 1, risk)
     return bounds
 
 
 def _precision_run(
-    tp: NDArray[np.float64],
-    fp: NDArray[np.float64],
-    floor: float,
-    risk: float,
-    n_positives: float,
+    counts: Counts, floor: float, risk: float
 ) -> tuple[NDArray[np.bool_], float]:
     """Return the cuts whose precision is certified, and the risk of each starting test.
 
@@ -144,9 +194,10 @@ def _precision_run(
     the risk until one fails. A miss then needs a false start, or a false pass at the one
     threshold where the precision falls below the floor.
     """
+    tp, fp = to_numpy(counts.tp), to_numpy(counts.fp).clip(0)
     flagged, p_values = tp + fp, _p_values(tp, fp, floor)
     # No cut of more rows can keep the floor, nor any of fewer than `least` show it.
-    most = min(n_positives / floor, flagged[-1])
+    most = min(tp[-1] / floor, flagged[-1])
     least = math.log(_START_RISK * risk) / math.log(floor)
     n_starts = max(int(math.log2(max(most / least, 1))), 1)
     start_risk = _START_RISK * risk / n_starts
@@ -157,6 +208,6 @@ def _precision_run(
     kept = np.zeros(len(flagged), dtype=bool)
     passed = starts[p_values[starts] <= start_risk]
     if len(passed):
-        passes = p_values[passed[-1] :] <= (1 - _START_RISK) * risk
-        kept[passed[-1] :] = np.logical_and.accumulate(passes)
+        kept[passed[0] :] = p_values[passed[0] :] <= (1 - _START_RISK) * risk
+        kept[passed[-1] :] = np.logical_and.accumulate(kept[passed[-1] :])
     return kept, start_risk

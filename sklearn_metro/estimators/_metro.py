@@ -90,7 +90,9 @@ class METROClassifier(MetroFitting):
     cv : int, float, splitter or iterable of (train, test), default=5
         The folds on which everything is chosen: a number of shuffled, stratified
         folds, a share of rows to hold out once, or the folds themselves. For rows in
-        time order or in groups, pass a splitter that respects that.
+        time order or in groups, pass a splitter that respects that. With a
+        ``confidence`` and a model that is not linear, a number of folds means holding
+        out a third once.
     max_iter : int, default=10
         The most levels that bisection or the fixed point tries, and the size of the grid.
     tol : float, default=0.01

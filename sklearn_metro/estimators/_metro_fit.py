@@ -1,6 +1,8 @@
 """How METROClassifier sets its search up, for two classes and for more."""
 
+import warnings
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from ..metrics._classes import ClassMetric
 from ..metrics._costs import CostMatrix, RowCostMetric
 from ..metrics._names import AnyMetric
 from ..metrics._operating import OperatingPoint
+from ..models import LinearModel
 from ..models._base import Model
 from ..models._objectives import Task
 from ..models._resolve import require
@@ -32,6 +35,9 @@ from ._metro_result import (
     warn_if_missed,
     warn_if_not_counts,
 )
+
+# The share of the rows on which a model that is not linear is certified.
+_CERTIFYING_SHARE = 1 / 3
 
 
 class Inputs(NamedTuple):
@@ -79,10 +85,31 @@ class MetroFitting(BlendClassifier, LevelEstimator):
         return average
 
     def _folds(self, inputs: Inputs, codes: NDArray[Any]) -> list[Fold]:
-        X, weight = inputs.task.X, inputs.task.weight
-        return class_folds(
-            self.cv, X, codes, weight, groups=inputs.groups, seed=inputs.seed
+        # The mean of flexible fold models spreads its scores less than each of them, so a
+        # threshold from their held-out scores would not hold for it.
+        needs_one_model = (
+            isinstance(inputs.metric, OperatingPoint)
+            and inputs.metric.confidence is not None
+            and not isinstance(inputs.model, LinearModel)
+            and "training" not in inputs.model._lacks
         )
+        cv = (
+            _CERTIFYING_SHARE
+            if needs_one_model and isinstance(self.cv, Integral)
+            else self.cv
+        )
+        X, weight = inputs.task.X, inputs.task.weight
+        folds = class_folds(
+            cv, X, codes, weight, groups=inputs.groups, seed=inputs.seed
+        )
+        if needs_one_model and len(folds) > 1:
+            warnings.warn(
+                f"The limit is certified for the models of {len(folds)} folds, but their "
+                "mean predicts, and may miss it more often than confidence says. Pass a cv "
+                "of one split, such as GroupShuffleSplit(n_splits=1).",
+                stacklevel=2,
+            )
+        return folds
 
     def _averaged(self, inputs: Inputs, classes: list[Any]) -> ClassMetric:
         return ClassMetric(inputs.metric, classes, self.average_, self.zero_division)

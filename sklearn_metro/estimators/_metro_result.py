@@ -60,18 +60,18 @@ def warn_if_missed(metric: OperatingPoint, certificate: Certificate) -> None:
     """Say what can be had, if the limit cannot."""
     if certificate.met:
         return
-    nearest = f"The best {metric._limited} that"
+    _, _, rate, n_trials, bound = certificate
+    reached = f"{rate:.4g} on {n_trials:.0f} rows"
     if metric.confidence is None:
         problem, cure = "met", "Ease the limit, or improve the model."
-        nearest += " the held-out rows reach"
     else:
-        problem = "certified"
-        cure = "Ease the limit or the confidence, add rows, or improve the model."
-        nearest += " the held-out rows can vouch for"
+        problem, cure = "certified", "Ease the limit or the confidence, or add rows."
+        if not np.isnan(bound):
+            reached += f", which vouch for only {bound:.4g}"
     warnings.warn(
-        f"{metric!r} cannot be {problem}. {nearest} is {certificate.nearest:.4g}, on "
-        f"{certificate.n_trials:.0f} rows. The classifier keeps to that most cautious "
-        f"threshold, and constraint_met_ is False. {cure}",
+        f"{metric!r} cannot be {problem}. The best {metric._limited} within reach is "
+        f"{reached}. The classifier takes the most cautious threshold, and "
+        f"constraint_met_ is False. {cure}",
         stacklevel=2,
     )
 
