@@ -14,8 +14,9 @@ from ..metrics._counts import Counts
 from ..metrics._operating import OperatingPoint, RecallAtPrecision
 from ._threshold import Cut, all_cuts
 
-# The share of the risk of a miss that is spent on finding where a precision floor holds.
-_START_RISK = 0.2
+# Each starting test of a precision floor gets this multiple of the risk of the one before:
+# with more rows it needs less.
+_RISK_DECAY = 2 / 3
 # The standard errors by which a limit is moved, to see how far the aim depends on luck.
 _SHIFTS = (-1.0, -0.5, 0.0, 0.5, 1.0)
 
@@ -101,16 +102,17 @@ def certify(
     if final_scores is not None:
         views.append(_counts_above(thresholds, final_scores, positive, weight))
     risk = None if metric.confidence is None else 1 - float(metric.confidence)
-    kept, bound_risk = _passes(counts, metric, risk), risk
     if risk is not None and isinstance(metric, RecallAtPrecision):
-        kept, bound_risk = _precision_run(counts, float(metric.precision), risk)
+        kept = _precision_run(counts, metric, risk)
+    else:
+        kept = _passes(counts, metric, risk)
     for view in views[1:]:
         kept &= _passes(view, metric, risk)
     if kept.any():
         aim = np.min([to_numpy(metric._aim(view, 0.0)) for view in views], axis=0)
         best = np.flatnonzero(kept & (aim >= aim[kept].max() * (1 - 1e-12)))
         return Certificate(float(thresholds[best[0]]), True)
-    return _most_cautious(thresholds, views, metric, bound_risk)
+    return _most_cautious(thresholds, views, metric, risk)
 
 
 def _counts_above(
@@ -184,30 +186,27 @@ def _lower_bounds(
 
 
 def _precision_run(
-    counts: Counts, floor: float, risk: float
-) -> tuple[NDArray[np.bool_], float]:
-    """Return the cuts whose precision is certified, and the risk of each starting test.
+    counts: Counts, metric: OperatingPoint, risk: float
+) -> NDArray[np.bool_]:
+    """Return the cuts whose precision is certified.
 
     Testing cut after cut from the top, until one fails, would stop at once: the first cuts
     have too few rows. So a few starting points, each with twice the rows of the one before,
-    share a part of the risk. From the last that passes, the tests go on with the rest of
-    the risk until one fails. A miss then needs a false start, or a false pass at the one
-    threshold where the precision falls below the floor.
+    share the risk. From one that passes the tests go on until one fails, each with the risk
+    of all the starts above it. A miss then needs a false pass at the threshold where the
+    precision falls below the floor, or at a start beyond it: in all, ``risk``.
     """
-    tp, fp = to_numpy(counts.tp), to_numpy(counts.fp).clip(0)
-    flagged, p_values = tp + fp, _p_values(tp, fp, floor)
-    # No cut of more rows can keep the floor, nor any of fewer than `least` show it.
-    most = min(tp[-1] / floor, flagged[-1])
-    least = math.log(_START_RISK * risk) / math.log(floor)
-    n_starts = max(int(math.log2(max(most / least, 1))), 1)
-    start_risk = _START_RISK * risk / n_starts
-    sizes = math.ceil(math.log(start_risk) / math.log(floor)) * 2.0 ** np.arange(
-        n_starts
+    tp, fp, floor = _trials(counts, metric)
+    p_values, n_positives = _p_values(tp, fp, floor), max(tp[-1], 1.0)
+    # Twice the rows that could show the floor if all were right.
+    first = min(2 * math.log(risk) / math.log(floor), n_positives)
+    steps = np.arange(int(math.log2(n_positives / first) + 1e-9) + 1)
+    starts = np.searchsorted(tp + fp, first * 2.0**steps * (1 - 1e-9)).clip(
+        max=len(tp) - 1
     )
-    starts = np.searchsorted(flagged, sizes * (1 - 1e-9)).clip(max=len(flagged) - 1)
-    kept = np.zeros(len(flagged), dtype=bool)
-    passed = starts[p_values[starts] <= start_risk]
-    if len(passed):
-        kept[passed[0] :] = p_values[passed[0] :] <= (1 - _START_RISK) * risk
-        kept[passed[-1] :] = np.logical_and.accumulate(kept[passed[-1] :])
-    return kept, start_risk
+    shares = risk * _RISK_DECAY**steps / np.sum(_RISK_DECAY**steps)
+    passes = p_values <= np.bincount(starts, shares, len(tp)).cumsum()
+    kept = np.zeros(len(tp), dtype=bool)
+    for start in starts[p_values[starts] <= shares]:
+        kept[start:] |= np.logical_and.accumulate(passes[start:])
+    return kept

@@ -155,7 +155,7 @@ def test_a_floor_out_of_reach_is_reported_with_the_best_precision():
 @pytest.mark.parametrize(
     ("metric", "bound", "n_flagged"),
     [
-        (RecallAtPrecision(0.9, confidence=0.9), 0.02**0.1, 10),
+        (RecallAtPrecision(0.9, confidence=0.9), 0.1**0.1, 10),
         (PrecisionAtRecall(0.9, confidence=0.9), 0.1**0.1, 40),
         (RecallAtFPR(0.01, confidence=0.9), 1 - 0.1 ** (1 / 30), 0),
     ],
