@@ -126,7 +126,7 @@ def boosted(folder: Path) -> None:
     """Keep a floor with LightGBM inside, which is certified on a third of the rows."""
     model = LGBMClassifier(n_estimators=30, num_leaves=8, n_jobs=1, verbose=-1)
     metric = RecallAtPrecision(0.9, confidence=CONFIDENCE)
-    result = trial(METROClassifier(model, metric=metric), metric, "clear", 20_000)
+    result = trial(METROClassifier(model, metric=metric), metric, "clear", 20_000, 50)
     common.show("LightGBM, clear, 20,000 rows", pd.DataFrame([result]))
 
 

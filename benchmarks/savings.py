@@ -17,7 +17,7 @@ from empulse.metrics import savings_score
 from empulse.models import CSLogitClassifier, CSThresholdClassifier
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import RepeatedStratifiedKFold, train_test_split
+from sklearn.model_selection import StratifiedKFold, train_test_split
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks import common
@@ -50,7 +50,7 @@ def load(name: str) -> Part:
 
 
 def splits(name: str) -> Iterator[tuple[Part, Part]]:
-    """Yield 15 training and test parts, with scaled numbers and one-hot categories."""
+    """Yield five training and test parts, with scaled numbers and one-hot categories."""
     frame, y, costs = load(name)
     encoder = make_column_transformer(
         (StandardScaler(), make_column_selector(dtype_include="number")),
@@ -58,7 +58,7 @@ def splits(name: str) -> Iterator[tuple[Part, Part]]:
             handle_unknown="infrequent_if_exist", min_frequency=20, sparse_output=False
         ),
     )
-    folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=3, random_state=0)
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
     for train, test in folds.split(frame, y):
         X = encoder.fit(frame.iloc[train]).transform(frame).astype(float)
         yield (X[train], y[train], costs[train]), (X[test], y[test], costs[test])

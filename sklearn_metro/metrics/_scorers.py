@@ -26,7 +26,7 @@ class MetricScorer(_BaseScorer):
 
     def __init__(self, **kwargs: Any) -> None:
         # A threshold search calls the score function itself, without the estimator.
-        self._is_auto = kwargs["average"] == "auto"
+        self._is_auto = kwargs.get("average") == "auto"
         if self._is_auto:
             kwargs["average"] = "binary"
         super().__init__(metric_score, sign=1, kwargs=kwargs)

@@ -77,7 +77,7 @@ def test_a_limit_holds_with_its_confidence_and_not_much_more(kind, limit):
 
 
 def test_a_precision_just_under_the_floor_everywhere_is_rarely_certified():
-    # Taking the best of all cuts that pass a test would certify a third of these draws.
+    # Among hundreds of cuts, some pass a single test by luck.
     metric = RecallAtPrecision(0.8, confidence=0.9)
     assert misses(metric, lambda s: np.full_like(s, 0.799))[0] < 0.1
 
