@@ -1,0 +1,212 @@
+"""Choose the threshold of a score for an operating point, and certify it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import betainc, betaincinv, ndtri
+from torch import Tensor
+
+from .._tensors import to_numpy
+from ..metrics._counts import Counts
+from ..metrics._operating import OperatingPoint, RecallAtPrecision
+from ._threshold import Cut, all_cuts
+
+# Each starting test of a precision floor gets this multiple of the risk of the one before:
+# with more rows it needs less.
+_RISK_DECAY = 2 / 3
+# The standard errors by which a limit is moved, to see how far the aim depends on luck.
+_SHIFTS = (-1.0, -0.5, 0.0, 0.5, 1.0)
+
+Trials = tuple[NDArray[np.float64], NDArray[np.float64], float]
+
+
+class Certificate(NamedTuple):
+    """A threshold and whether it keeps the limit.
+
+    If it does not, ``rate`` is the limited rate there, ``n_trials`` the rows that it is a
+    share of, and ``bound`` what they vouch for; NaN if that is not what falls short.
+    """
+
+    threshold: float
+    met: bool
+    rate: float = math.nan
+    n_trials: float = math.nan
+    bound: float = math.nan
+
+
+def operating_cut(
+    scores: Tensor, positive: Tensor, weight: Tensor, metric: OperatingPoint
+) -> Cut:
+    """Return a steady estimate of what the scores reach, to compare candidates by.
+
+    The best cut that keeps the limit hangs on a few rows, so the value is the mean over
+    limits that are moved by up to a standard error.
+    """
+    thresholds, counts = all_cuts(scores, positive, weight)
+    successes, failures, floor = metric._trials(counts)
+    aim, slack = metric._aim(counts, 0.0), metric._slack(counts, 0.0)
+    noise = (floor * (1 - floor) / (successes + failures + 1)).sqrt()
+    margin = float(ndtri(metric.confidence or 0.5))
+    values, indices = [], []
+    for shift in _SHIFTS:
+        moved = slack - (margin + shift) * noise
+        # A rate cannot pass 1, so a cut without a failure keeps any ceiling.
+        kept = (moved >= 0) | ((failures <= 0) & (not metric._is_floor))
+        value, best = torch.where(kept, aim, moved).max(0)
+        values.append(float(value))
+        indices.append(int(best))
+    mean, index = float(np.mean(values)), indices[len(indices) // 2]
+    hits = float(counts.tp[index])
+    sampling = abs(mean) * math.sqrt(max(1 - abs(mean), 0) / (hits + 1))
+    # The gentler side counts: a cliff on the other would make every candidate plausible.
+    middle = values[len(values) // 2]
+    error = math.hypot(sampling, min(values[0] - middle, middle - values[-1]))
+    return Cut(float(thresholds[index]), mean, error, _share_near(counts, index))
+
+
+def _share_near(counts: Counts, index: int) -> float:
+    """Return the share of positives among the rows around a cut.
+
+    That is the slope of the trade between the two errors there, and so the level at which
+    the Lagrangian of the constrained problem has its optimum at this cut.
+    """
+    flagged = counts.tp + counts.fp
+    here, total = float(flagged[index]), float(flagged[-1])
+    reach = max(min(here, total - here) / 2, 10.0)
+    ends = torch.searchsorted(
+        flagged, flagged.new_tensor([here - reach, here + reach]) * (1 + 1e-9)
+    )
+    low, high = max(int(ends[0]) - 1, 0), min(int(ends[1]), len(flagged) - 1)
+    hits, rows = counts.tp[high] - counts.tp[low], flagged[high] - flagged[low]
+    return float((hits + 0.5) / (rows + 1))
+
+
+def certify(
+    scores: Tensor,
+    positive: Tensor,
+    weight: Tensor,
+    metric: OperatingPoint,
+    final_scores: Tensor | None = None,
+) -> Certificate:
+    """Return the best threshold that keeps the limit, or else the most cautious one.
+
+    The limit must also hold for ``final_scores``, those of the model that will predict.
+    Fold models score equal rows a little differently, so a cut through their held-out
+    scores can take the good half of a group that no single model can split.
+    """
+    thresholds, counts = all_cuts(scores, positive, weight)
+    views = [counts]
+    if final_scores is not None:
+        views.append(_counts_above(thresholds, final_scores, positive, weight))
+    risk = None if metric.confidence is None else 1 - float(metric.confidence)
+    if risk is not None and isinstance(metric, RecallAtPrecision):
+        kept = _precision_run(counts, metric, risk)
+    else:
+        kept = _passes(counts, metric, risk)
+    for view in views[1:]:
+        kept &= _passes(view, metric, risk)
+    if kept.any():
+        aim = np.min([to_numpy(metric._aim(view, 0.0)) for view in views], axis=0)
+        best = np.flatnonzero(kept & (aim >= aim[kept].max() * (1 - 1e-12)))
+        return Certificate(float(thresholds[best[0]]), True)
+    return _most_cautious(thresholds, views, metric, risk)
+
+
+def _counts_above(
+    thresholds: Tensor, scores: Tensor, positive: Tensor, weight: Tensor
+) -> Counts:
+    """Return the counts of flagging the scores above each of some falling thresholds."""
+    first_cut = torch.searchsorted(
+        -thresholds, -scores.to(thresholds.dtype), right=True
+    )
+    tp, fp = (
+        torch.bincount(first_cut, weight * side, len(thresholds) + 1).cumsum(0)
+        for side in (positive, ~positive)
+    )
+    return Counts(tp[:-1], fp[:-1], tp[-1] - tp[:-1], fp[-1] - fp[:-1])
+
+
+def _trials(counts: Counts, metric: OperatingPoint) -> Trials:
+    successes, failures, floor = metric._trials(counts)
+    return to_numpy(successes), to_numpy(failures).clip(0), floor
+
+
+def _passes(
+    counts: Counts, metric: OperatingPoint, risk: float | None
+) -> NDArray[np.bool_]:
+    """Test each cut by itself; for a rate that is monotone in it, that is one test."""
+    if risk is None:
+        return to_numpy(metric._slack(counts, 0.0) >= 0)
+    return _p_values(*_trials(counts, metric)) <= risk
+
+
+def _most_cautious(
+    thresholds: Tensor, views: list[Counts], metric: OperatingPoint, risk: float | None
+) -> Certificate:
+    """Return the cut whose rate, or its confidence bound, comes nearest to the limit."""
+    trials = [_trials(view, metric) for view in views]
+    bounds = np.array([_lower_bounds(*trial[:2], risk) for trial in trials])
+    least = bounds.min(axis=0)
+    ties = np.flatnonzero(least >= least.max() * (1 - 1e-12))
+    index = ties[-1 if metric._is_floor else 0]
+    successes, failures, floor = trials[bounds[:, index].argmin()]
+    n_trials = successes[index] + failures[index]
+    rates = np.array([successes[index] / max(n_trials, 1e-300), least[index]])
+    if risk is None or least[index] >= floor:
+        rates[1] = math.nan
+    rate, bound = (rates if metric._is_floor else 1 - rates).tolist()
+    overall = successes[-1] / (successes[-1] + failures[-1])
+    if isinstance(metric, RecallAtPrecision) and least[index] <= overall * (1 + 1e-9):
+        index = 0  # No cut is shown to beat flagging everything, so flag nothing.
+    return Certificate(float(thresholds[index]), False, rate, float(n_trials), bound)
+
+
+def _p_values(
+    successes: NDArray[np.float64], failures: NDArray[np.float64], floor: float
+) -> NDArray[np.float64]:
+    """Return the chance of as many successes if their rate were only the floor."""
+    # Below the floor that chance is over a half, and not worth the time.
+    hopeful = successes > floor * (successes + failures)
+    values = np.ones(len(successes))
+    values[hopeful] = betainc(successes[hopeful], failures[hopeful] + 1, floor)
+    return values
+
+
+def _lower_bounds(
+    successes: NDArray[np.float64], failures: NDArray[np.float64], risk: float | None
+) -> NDArray[np.float64]:
+    """Return the rates of success, or their Clopper-Pearson bounds; 0 without a success."""
+    some, bounds = successes > 0, np.zeros(len(successes))
+    a, b = successes[some], failures[some]
+    bounds[some] = a / (a + b) if risk is None else betaincinv(a, b + 1, risk)
+    return bounds
+
+
+def _precision_run(
+    counts: Counts, metric: OperatingPoint, risk: float
+) -> NDArray[np.bool_]:
+    """Return the cuts whose precision is certified.
+
+    Testing cut after cut from the top, until one fails, would stop at once: the first cuts
+    have too few rows. So a few starting points, each with twice the rows of the one before,
+    share the risk. From one that passes the tests go on until one fails, each with the risk
+    of all the starts above it. A miss then needs a false pass at the threshold where the
+    precision falls below the floor, or at a start beyond it: in all, ``risk``.
+    """
+    tp, fp, floor = _trials(counts, metric)
+    p_values, n_positives = _p_values(tp, fp, floor), max(tp[-1], 1.0)
+    # Twice the rows that could show the floor if all were right.
+    first = min(2 * math.log(risk) / math.log(floor), n_positives)
+    steps = np.arange(int(math.log2(n_positives / first) + 1e-9) + 1)
+    starts = np.searchsorted(tp + fp, first * 2.0**steps * (1 - 1e-9)).clip(
+        max=len(tp) - 1
+    )
+    shares = risk * _RISK_DECAY**steps / np.sum(_RISK_DECAY**steps)
+    passes = p_values <= np.bincount(starts, shares, len(tp)).cumsum()
+    kept = np.zeros(len(tp), dtype=bool)
+    for start in starts[p_values[starts] <= shares]:
+        kept[start:] |= np.logical_and.accumulate(passes[start:])
+    return kept
