@@ -46,6 +46,9 @@ check-wheel: $(VENV)/.extra-lint
 # make benchmarks DATA=/path/to/data
 benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.binary $(or $(DATA),$(error Set DATA to the data folder))
+	$(BIN)/python -m benchmarks.floors $(DATA)
+	$(BIN)/python -m benchmarks.many_classes $(DATA)
+	$(BIN)/python -m benchmarks.savings $(DATA)
 	$(BIN)/python -m benchmarks.multilabel $(DATA)
 	$(BIN)/python -m benchmarks.macro_at_k $(DATA)
 	$(BIN)/python -m benchmarks.deferral $(DATA)

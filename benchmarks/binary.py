@@ -87,7 +87,9 @@ def score_set(path: Path, metric: str, boosted: bool) -> list[dict[str, Any]]:
         for seed in range(5 if repeated else 1):
             methods = {name: tuned(peer, metric, seed) for name, peer in peers.items()}
             inner = model if boosted else None
-            methods["METRO"] = METROClassifier(inner, metric=metric, random_state=seed)
+            methods["METRO"] = METROClassifier(
+                inner, metric=metric, random_state=seed, device=common.device()
+            )
             scores = {
                 name: SCORERS[metric](method.fit(X, y), X_test, y_test)
                 for name, method in methods.items()
@@ -140,8 +142,10 @@ def recall_at_fpr(folder: Path) -> None:
         "tuned": TunedThresholdClassifierCV(
             LogisticRegression(), scoring=scoring, thresholds=300
         ),
-        "METRO": METROClassifier(metric=RecallAtFPR(FPR)),
-        "confident": METROClassifier(metric=RecallAtFPR(FPR, confidence=0.9)),
+        "METRO": METROClassifier(metric=RecallAtFPR(FPR), device=common.device()),
+        "confident": METROClassifier(
+            metric=RecallAtFPR(FPR, confidence=0.9), device=common.device()
+        ),
     }
     records = [
         {"set": path.stem, "method": name, **at_fpr(method.fit(X, y), X_test, y_test)}
@@ -159,7 +163,7 @@ def flattery(folder: Path) -> None:
     records = []
     for path in common.data_files(folder / "binary"):
         for X, y, X_test, y_test in splits(path):
-            method = METROClassifier().fit(X, y)
+            method = METROClassifier(device=common.device()).fit(X, y)
             scores = method.held_out_score_, method.score(X_test, y_test)
             records.append((path.stem, y.sum(), *scores))
     frame = pd.DataFrame(records, columns=["set", "positives", "held out", "test"])
@@ -174,7 +178,11 @@ def speed(folder: Path) -> None:
     times = {}
     for path in common.data_files(folder / "binary"):
         X, y, _, _ = next(splits(path))
-        row = {"METRO": common.seconds(METROClassifier().fit, X, y, repeats=2)}
+        row = {
+            "METRO": common.seconds(
+                METROClassifier(device=common.device()).fit, X, y, repeats=2
+            )
+        }
         row["peer"] = common.seconds(tuned(LogisticRegression()).fit, X, y, repeats=2)
         with threadpool_limits(1):
             parallel = tuned(LogisticRegression(), n_jobs=-1)
@@ -205,7 +213,10 @@ def fit_large(method: Any) -> dict[str, float]:
 
 def large(folder: Path) -> None:
     """Time a fit on a million rows, and measure its memory."""
-    methods = {"METRO": METROClassifier(), "peer": tuned(LogisticRegression())}
+    methods = {
+        "METRO": METROClassifier(device=common.device()),
+        "peer": tuned(LogisticRegression()),
+    }
     table = pd.DataFrame(
         {k: common.in_new_process(fit_large, m) for k, m in methods.items()}
     ).T
@@ -225,7 +236,7 @@ def raw_frame(folder: Path) -> None:
         make_column_transformer(
             (OneHotEncoder(handle_unknown="ignore"), text), remainder="passthrough"
         ),
-        METROClassifier(pos_label=">50K"),
+        METROClassifier(pos_label=">50K", device=common.device()),
     )
     grid = {"metroclassifier__estimator__alpha": ["auto", 1e-3]}
     search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(X, y)

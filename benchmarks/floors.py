@@ -94,9 +94,21 @@ def precision(folder: Path, problem: str) -> None:
         LogisticRegression(), scoring=metric_scorer(plain)
     )
     runs = {
-        "confidence=0.9": (METROClassifier(metric=sure), 20_000, N_DRAWS),
-        "confidence=0.9, 5,000 rows": (METROClassifier(metric=sure), 5_000, N_DRAWS),
-        "no confidence": (METROClassifier(metric=plain), 20_000, 20),
+        "confidence=0.9": (
+            METROClassifier(metric=sure, device=common.device()),
+            20_000,
+            N_DRAWS,
+        ),
+        "confidence=0.9, 5,000 rows": (
+            METROClassifier(metric=sure, device=common.device()),
+            5_000,
+            N_DRAWS,
+        ),
+        "no confidence": (
+            METROClassifier(metric=plain, device=common.device()),
+            20_000,
+            20,
+        ),
         "tuned threshold": (peer, 20_000, 20),
     }
     table = {
@@ -117,7 +129,10 @@ def others(folder: Path) -> None:
         PrecisionAtBudget(0.05, confidence=CONFIDENCE),
     )
     table = {
-        repr(m): trial(METROClassifier(metric=m), m, "noisy", 5_000) for m in metrics
+        repr(m): trial(
+            METROClassifier(metric=m, device=common.device()), m, "noisy", 5_000
+        )
+        for m in metrics
     }
     common.show("Other limits, noisy, 5,000 rows", pd.DataFrame(table).T)
 
@@ -126,7 +141,13 @@ def boosted(folder: Path) -> None:
     """Keep a floor with LightGBM inside, which is certified on a third of the rows."""
     model = LGBMClassifier(n_estimators=30, num_leaves=8, n_jobs=1, verbose=-1)
     metric = RecallAtPrecision(0.9, confidence=CONFIDENCE)
-    result = trial(METROClassifier(model, metric=metric), metric, "clear", 20_000, 50)
+    result = trial(
+        METROClassifier(model, metric=metric, device=common.device()),
+        metric,
+        "clear",
+        20_000,
+        50,
+    )
     common.show("LightGBM, clear, 20,000 rows", pd.DataFrame([result]))
 
 
@@ -136,7 +157,9 @@ def intervals(folder: Path) -> None:
     records = []
     for n_rows in (300, 1_500, 10_000):
         for seed in range(N_DRAWS):
-            method = METROClassifier().fit(*draw("noisy", n_rows, seed)[:2])
+            method = METROClassifier(device=common.device()).fit(
+                *draw("noisy", n_rows, seed)[:2]
+            )
             value = expected(FBeta(), p, method.predict(X_new))
             low, high = method.held_out_interval_
             records.append(

@@ -76,7 +76,7 @@ def methods() -> dict[str, Any]:
             max_iter=1000,
             use_legacy_attributes=False,
         )
-    return {**found, "METRO": METROClassifier()}
+    return {**found, "METRO": METROClassifier(device=common.device())}
 
 
 def macro_f1(folder: Path) -> None:

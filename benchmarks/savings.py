@@ -98,7 +98,9 @@ def cs_threshold(train: Part) -> Any:
 
 def metro(train: Part) -> Any:
     """Return a fitted METROClassifier."""
-    return METROClassifier(metric="savings").fit(*train[:2], costs=train[2])
+    return METROClassifier(metric="savings", device=common.device()).fit(
+        *train[:2], costs=train[2]
+    )
 
 
 def compare(folder: Path) -> None:

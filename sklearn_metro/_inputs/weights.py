@@ -54,6 +54,7 @@ def as_row_counts(weight: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return weights as numbers of rows, to tell how much evidence there is.
 
     Weights whose mean is below 1 are scaled up to it: normalising does not lose rows.
+    Others are returned as they are, not copied.
     """
     mean = weight.sum() / np.count_nonzero(weight)
     return weight if mean >= 1 else np.asarray(weight / mean)

@@ -13,12 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._inputs.folds import Fold
 from .._inputs.weights import as_row_counts
 from .._tensors import row_blocks, to_tensor
-from ..models import LinearModel
-from ..models._base import Job
-from ..models._objectives import MarginObjective, Task
+from ._logistic import fit_logistic
 
 # The coefficients of the terms of `_terms`, and the intercept, that change nothing.
 IDENTITY = np.array([1.0, 0, 0, 0, 0, 0])
@@ -116,11 +113,4 @@ def fit_calibration(
 
     if fewer < _LEAST_POSITIVES:
         pairs[:, 1:-2] = 0
-    task = Task(pairs[:, :-2], pairs[:, -1], labels=pairs[:, -2] > 0)
-    # About one pair's worth of penalty: enough only to keep separable pairs finite.
-    alpha = 1 / task.weight.sum()
-    everything = np.arange(len(pairs))
-    objective = MarginObjective.plain(np.arange(1))._replace(alpha=alpha)
-    job = Job(objective, Fold(everything, everything[:0]), seed, None)
-    (solved,) = LinearModel(standardize=True, tol=1e-3)._trainer(task).fit([job])
-    return np.append(solved.coef, solved.intercept)
+    return fit_logistic(pairs[:, :-2], pairs[:, -2] > 0, pairs[:, -1], seed)

@@ -13,7 +13,7 @@ from .._inputs.weights import as_row_counts
 from .._tensors import CPU, to_numpy
 from ..metrics import FBeta, Jaccard
 from ..metrics._averages import row_scores
-from ..metrics._linear_fractional import RatioMetric
+from ..metrics._base import Metric
 from ..models._base import Model
 from ._calibration import IDENTITY, RowScores
 from ._cross_fit import CrossFitter
@@ -48,7 +48,7 @@ class Attempt(NamedTuple):
 
 
 def obstacle(
-    name: str, metric: RatioMetric, model: Model | None, n_labels: int
+    name: str, metric: Metric, model: Model | None, n_labels: int
 ) -> str | None:
     """Return why a method cannot serve, or None; a model of None means precomputed."""
     lacks = {"training": "X holds marginals"} if model is None else model._lacks
@@ -68,7 +68,7 @@ def obstacle(
 
 
 def choose_methods(
-    method: str, metric: RatioMetric, model: Model | None, n_labels: int
+    method: str, metric: Metric, model: Model | None, n_labels: int
 ) -> list[str]:
     """Return the methods to try, the first of which is kept unless another is better."""
     names = [method]
@@ -103,7 +103,7 @@ def has_empty_rows(labels: Any, weight: NDArray[np.float64]) -> bool:
 
 
 def try_methods(
-    names: Sequence[str], fitter: CrossFitter, metric: RatioMetric, zero_division: float
+    names: Sequence[str], fitter: CrossFitter, metric: Metric, zero_division: float
 ) -> list[Attempt]:
     """Cross-fit the first method, and any other that is worth its cost."""
     task, rows = fitter.task, fitter.held_out_rows

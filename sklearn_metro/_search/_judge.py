@@ -96,7 +96,7 @@ class Judge(BaseJudge):
         )
         weight = as_row_counts(task.weight)
         if self.n_effective is not None:
-            weight *= self.n_effective / weight.sum()
+            weight = weight * (self.n_effective / weight.sum())
         return replace(self, labels=labels, weight=weight)
 
     def _cut(self, scores: Tensor, positive: Tensor, weight: Tensor) -> Cut:

@@ -21,7 +21,7 @@ from ..decoding._example_f import (
     independent_maximizer,
 )
 from ..metrics import FBeta
-from ..metrics._linear_fractional import RatioMetric
+from ..metrics._base import Metric
 from ..models._objectives import Outputs, RowObjective
 
 
@@ -196,7 +196,7 @@ class Powerset(Encoding):
         """Return the cross-entropy."""
         return RowObjective(_cross_entropy, targets, len(self.outputs))
 
-    def decode(self, p: Tensor, metric: RatioMetric, zero_division: float) -> Tensor:
+    def decode(self, p: Tensor, metric: Metric, zero_division: float) -> Tensor:
         """Return the best of all sets."""
         sets = to_tensor(self.outputs, device=p.device)
         return exhaustive_maximizer(p, sets, metric, zero_division)

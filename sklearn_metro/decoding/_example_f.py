@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .._tensors import row_blocks, to_numpy
-from ..metrics._linear_fractional import FBeta, Jaccard, RatioMetric
+from ..metrics._base import Metric
+from ..metrics._linear_fractional import FBeta, Jaccard
 
 # Expected scores this close are a tie, which the smaller set wins.
 _TIE = 1e-7
@@ -164,7 +165,7 @@ def independent_maximizer(
 
 
 def exhaustive_maximizer(
-    probabilities: Tensor, true_sets: Tensor, metric: RatioMetric, zero_division: float
+    probabilities: Tensor, true_sets: Tensor, metric: Metric, zero_division: float
 ) -> Tensor:
     """Return the best of all sets, given the probability of each true set; any metric."""
     n_labels = true_sets.shape[1]

@@ -144,9 +144,8 @@ class MetroFitting(BlendClassifier, LevelEstimator):
     def _fit_binary(self, inputs: Inputs) -> None:
         labels, classes, weight = inputs.labels, inputs.classes, inputs.task.weight
         pos_label = self.pos_label
-        if (
-            self.average_ != "binary"
-        ):  # Either will do, and the search expects the rarer.
+        if self.average_ != "binary":
+            # Either will do, and the search expects the rarer.
             pos_label = min(classes, key=lambda label: weight @ (labels == label))
         target = binary_target(labels, pos_label, weight, classes)
         self.classes_, sign = (
