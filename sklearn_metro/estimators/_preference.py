@@ -121,7 +121,7 @@ default="cosine"
         The shape of one item.
     n_features_in_ : int
         Number of features of a pair, which is twice that of an item.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string names.
 
     See Also

@@ -196,5 +196,6 @@ class LabelScoreDisplay:
 
 def _by_label(metric: MetricLike) -> AtKMetric:
     """Resolve a metric; precision and recall are named among the at-k metrics only."""
-    is_named = metric in ("precision", "recall")
-    return get_at_k_metric(metric if is_named else get_metric(metric))
+    if isinstance(metric, str) and metric in ("precision", "recall"):
+        return get_at_k_metric(metric)
+    return get_at_k_metric(get_metric(metric))

@@ -11,6 +11,7 @@ from torch import nn
 
 from sklearn_metro import ExampleFClassifier, METROClassifier, MMOClassifier
 from sklearn_metro.decoding import general_f_maximizer, weighted_top_k
+from sklearn_metro.metrics import CostMatrix, RecallAtPrecision
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from tests.battery.cases import ESTIMATORS
 from tests.data import imbalanced, rings
@@ -73,6 +74,30 @@ def test_each_set_decoder_runs_on_a_device(method, device):
     estimator, X = fit(ExampleFClassifier, {"method": method, "cv": 2}, device=device)
     decided = estimator.predict(X)
     assert_array_equal(decided, estimator.set_params(device=None).predict(X))
+
+
+@pytest.mark.parametrize(
+    ("metric", "n_classes"),
+    [
+        (RecallAtPrecision(0.35, confidence=0.9), 2),
+        ("savings", 2),
+        ("f1", 3),
+        (CostMatrix([[0, 1, 2], [1, 0, 1], [4, 1, 0]]), 3),
+    ],
+)
+def test_each_kind_of_metric_trains_on_a_device(metric, n_classes, device):
+    X, y = imbalanced()
+    y = y + (n_classes > 2) * (X[:, 2] > 0)
+    costs = {"costs": np.abs(X[:, :4]) * [0, 1, 5, 0]} if metric == "savings" else {}
+    on_device, on_cpu = (
+        METROClassifier(
+            LinearModel(alpha=0.01, tol=0.01), metric=metric, cv=2, device=d
+        )
+        .fit(X, y, **costs)
+        .decision_function(X)
+        for d in (device, None)
+    )
+    assert_allclose(on_device, on_cpu, atol=1e-3)
 
 
 def test_the_public_decoders_run_on_a_device(device):
