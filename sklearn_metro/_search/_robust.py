@@ -79,8 +79,20 @@ def refit_from_best_fold(fitter: CrossFitter, fit: CrossFit) -> CrossFit:
     cuts = np.cumsum([len(state.held_out) for state in fit.states])[:-1]
     hits = np.split(_certified(fitter, fit), cuts)
     weights = np.split(fitter.task.weight[fitter.held_out_rows], cuts)
-    best = fit.states[np.argmax(list(map(_share, hits, weights)))]
-    return fit._replace(states=[fitter.refit(fit._replace(states=[best]))])
+    best = int(np.argmax(list(map(_share, hits, weights))))
+    start = fit._replace(states=[fit.states[best]])
+    refit, objective = _refit(fitter, start), fit.objective
+    seen = objective.codes[fitter._folds[best].train]
+    if objective.loss.convex or np.isin(objective.codes, seen).all():
+        return refit
+    # A class that the fold never saw lies where the loss is flat, and would stay lost.
+    logistic = start._replace(objective=objective._replace(loss=Logistic()))
+    other = _refit(fitter, _refit(fitter, logistic)._replace(objective=objective))
+    return max(refit, other, key=lambda each: training_accuracy(fitter, each))
+
+
+def _refit(fitter: CrossFitter, fit: CrossFit) -> CrossFit:
+    return fit._replace(states=[fitter.refit(fit)])
 
 
 def clearly_better(fitter: CrossFitter, fit: CrossFit, other: CrossFit) -> bool:

@@ -64,13 +64,18 @@ def is_seen(rows: Rows, fold: Fold, target: ClassTarget) -> NDArray[np.bool_]:
     return np.isin(target.codes[rows], target.codes[fold.train])
 
 
-def without_unseen(fold: Fold, target: ClassTarget) -> Fold:
-    """Hold out no row of a class that the fold does not train on.
+def without_unseen(folds: Sequence[Fold], target: ClassTarget) -> list[Fold]:
+    """Hold out no row of a class that its fold does not train on.
 
     Its loss grows without limit as the fit improves, and would drown all the others.
     """
-    seen = is_seen(fold.test, fold, target)
-    return fold._replace(test=fold.test[seen]) if seen.any() else fold
+    kept = [f._replace(test=f.test[is_seen(f.test, f, target)]) for f in folds]
+    if not (kept := [fold for fold in kept if len(fold.test)]):
+        raise ValueError(
+            "No fold of cv holds out a class that it trains on, so nothing can be tuned. "
+            "If the rows are sorted by class, use a stratified splitter, or an integer."
+        )
+    return kept
 
 
 def enough_folds(folds: Sequence[Fold]) -> Sequence[Fold]:

@@ -29,7 +29,7 @@ from .._search._robust import (
     refit_from_best_fold,
     training_accuracy,
 )
-from .._search._surrogate import enough_folds
+from .._search._surrogate import enough_folds, without_unseen
 from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
 from ..losses import MarginLoss, RhoMargin
 from ..losses._adversarial import SmoothAdversarialLoss, by_class
@@ -125,7 +125,8 @@ class RobustClassifier(BlendClassifier):
         The folds that choose a linear model's penalty and loss, or on which networks
         stop early: a number of shuffled, stratified folds, a share of rows to hold out
         once, or the folds themselves. One network is kept for each fold. Of a number of
-        folds, a linear model uses only as many as hold out 10,000 rows.
+        folds, a linear model uses only as many as hold out 10,000 rows, and it does not
+        count a held-out row of a class that its fold does not train on.
     device : str or torch.device, default=None
         Where the model is trained and attacked: None for the CPU (or, in training, a
         skorch net's own device), "cuda", "mps", or "auto" for the accelerator if there
@@ -286,8 +287,10 @@ class RobustClassifier(BlendClassifier):
         seed = get_seed(self.random_state)
         folds = class_folds(self.cv, checked, codes, weight, groups=groups, seed=seed)
         fitter = CrossFitter(model, task, folds, seed)
-        if fitter.trainer.batched and isinstance(self.cv, Integral):
-            fitter = fitter.with_folds(enough_folds(folds))
+        if fitter.trainer.batched:
+            folds = without_unseen(folds, target)
+            may_skip = isinstance(self.cv, Integral)
+            fitter = fitter.with_folds(enough_folds(folds) if may_skip else folds)
         progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
         if isinstance(loss, SmoothAdversarialLoss):
             with progress.step("adversarial training"):

@@ -16,7 +16,7 @@ from .._inputs.folds import Fold, check_cv, class_folds
 from .._inputs.memory import check_memory
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import count_rows
-from .._search._cross_fit import CrossFitter
+from .._search._cross_fit import CrossFit, CrossFitter
 from .._search._surrogate import (
     accuracy,
     continue_from,
@@ -237,16 +237,20 @@ class SurrogateClassifier(BlendClassifier):
         exact, convex = objectives(loss, target)
         objective = for_search(exact) if searches else exact
         with progress.step("convex fit"):
-            fit = fitter.tune_penalty(convex or objective)
+            fit = first = fitter.tune_penalty(convex or objective)
         if convex is not None:
             with progress.step("continued fit"):
                 fit = continue_from(fitter, objective, fit, target)
         if searches:
             with progress.step("refit"):
                 # The first fold's fit is the start, unless it never saw some class.
-                afresh = convex is None and not is_seen(rows, folds[0], target).all()
+                start: CrossFit | None = fit
+                if not is_seen(rows, folds[0], target).all():
+                    start = None
+                    if convex is not None:
+                        (start,) = on_all_rows.fit([first.objective], [None])
                 final = exact._replace(alpha=fit.objective.alpha)
-                (fit,) = on_all_rows.fit([final], [None if afresh else fit])
+                (fit,) = on_all_rows.fit([final], [start])
         trainer.warn_if_unconverged(fit.states)
 
         self.__dict__.update(self._blend_attributes(trainer.export(fit.mean())))
@@ -260,7 +264,7 @@ class SurrogateClassifier(BlendClassifier):
     ) -> Sequence[Fold]:
         X, (_, codes, weight) = fitter.task.X, target
         folds = class_folds(self.cv, X, codes, weight, groups=groups, seed=fitter.seed)
-        folds = [without_unseen(fold, target) for fold in folds]
+        folds = without_unseen(folds, target)
         may_skip = fitter.trainer.batched and isinstance(self.cv, Integral)
         return enough_folds(folds) if may_skip else folds
 

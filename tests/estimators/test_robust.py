@@ -20,6 +20,7 @@ from sklearn_metro._inputs import memory
 from sklearn_metro.losses import SmoothAdversarialLoss
 from sklearn_metro.models import LinearModel, MLPModel, _certificate
 from sklearn_metro.models._solver import _design, _robust
+from tests.class_data import class_in_one_fold
 
 pytestmark = pytest.mark.filterwarnings("error:RobustClassifier collapsed")
 every_norm = pytest.mark.parametrize("norm", [1, 2, "inf"])
@@ -295,3 +296,19 @@ def test_too_many_pairs_of_classes_are_refused(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 10**6)
     with pytest.raises(ValueError, match="each pair of 45 classes"):
         RobustClassifier(cv=2).fit(blobs()[0], np.arange(90) // 2)
+
+
+def test_a_class_that_a_fold_never_saw_does_not_set_the_penalty():
+    X, y, folds = class_in_one_fold()
+    seen = [(folds[0][0], folds[0][1][y[folds[0][1]] != 3]), *folds[1:]]
+    given, expected = (
+        RobustClassifier(loss="logistic", cv=cv).fit(X, y) for cv in (folds, seen)
+    )
+    assert given.alpha_ == expected.alpha_
+
+
+@pytest.mark.parametrize("loss", ["logistic", "rho_margin"])
+def test_a_class_that_no_fold_saw_is_learnt(loss):
+    X, y, folds = class_in_one_fold()
+    classifier = RobustClassifier(loss=loss, cv=folds[:1]).fit(X, y)
+    assert classifier.score(X[y == 3], y[y == 3]) == 1

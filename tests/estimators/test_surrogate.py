@@ -6,9 +6,9 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from scipy.special import softmax
-from sklearn.datasets import load_digits, make_blobs
+from sklearn.datasets import load_digits, load_iris, make_blobs
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.svm import SVC, LinearSVC
 from torch.nn.functional import cross_entropy
 
@@ -24,6 +24,7 @@ from sklearn_metro.losses import (
     SumLoss,
 )
 from sklearn_metro.models import LinearModel
+from tests.class_data import class_in_one_fold
 
 ALPHA = 0.02
 
@@ -243,3 +244,15 @@ def test_only_plain_one_vs_all_fails_on_intervals(loss, error):
     y = np.digitize(X[:, 0], [-1, -0.5, 1])
     score = fixed(loss, alpha=0).fit(X, y).score(X, y)
     assert 1 - score == pytest.approx(error, abs=0.01 if error else 0)
+
+
+@pytest.mark.parametrize("loss", ["linear_core", "sigmoid", "gce"])
+def test_a_class_that_the_first_fold_never_saw_is_learnt(loss):
+    X, y, folds = class_in_one_fold()
+    classifier = SurrogateClassifier(loss=loss, cv=folds).fit(X, y)
+    assert classifier.score(X[y == 3], y[y == 3]) == 1
+
+
+def test_folds_that_hold_out_only_new_classes_are_refused():
+    with pytest.raises(ValueError, match="sorted by class"):
+        SurrogateClassifier(cv=KFold(3)).fit(*load_iris(return_X_y=True))
