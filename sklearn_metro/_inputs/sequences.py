@@ -1,6 +1,6 @@
 """Check sequences of tokens and of tags, and cut them into batches."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -137,6 +137,13 @@ def check_tags(y: Any, lengths: Rows) -> NDArray[Any]:
     """Return the tags of all tokens, one sequence after another."""
     sequences, counts = check_sequences(y, "y")
     check_length("y", len(counts), len(lengths))
+    for i, tags in enumerate(sequences):
+        # A frame would yield the names of its columns, and a set has no order.
+        if hasattr(tags, "columns") or sparse.issparse(tags) or isinstance(tags, Set):
+            raise TypeError(
+                f"y[{i}] is of type {type(tags).__name__}. The tags of a sequence must "
+                "be a list, a vector or a Series, with one tag for each token."
+            )
     for i in np.flatnonzero(counts != lengths)[:1]:
         raise ValueError(
             f"Sequence {i} has {lengths[i]} tokens in X but {counts[i]} tags in y."

@@ -147,6 +147,9 @@ A, TAGS = {"word": "a"}, [["A"], ["B"]]
     [
         ([A, A], TAGS, TypeError, r"X\[0\] is of type dict"),
         ([[A], [A]], ["A", "B"], TypeError, r"y\[0\] is of type str"),
+        ([[A], [A]], [pd.DataFrame({c: ["T"]}) for c in "ab"], TypeError, "DataFrame"),
+        ([[A, A]], [pl.DataFrame({"tag": ["A", "B"]})], TypeError, "DataFrame"),
+        ([[A, A]], [{"A", "B"}], TypeError, r"y\[0\] is of type set"),
         ([[A], [A]], None, ValueError, "y is None"),
         ([[A], [A]], TAGS[:1], ValueError, "inconsistent numbers"),
         ([[A], [A]], [["A"], ["A"]], ValueError, "only one tag"),
