@@ -26,6 +26,18 @@ def in_feature_order(name: str, values: Any, features: NDArray[Any] | None) -> A
     return [values[feature] for feature in features]
 
 
+def limits_in_feature_order(limits: Any, features: NDArray[Any] | None) -> Any:
+    """Put both ends of the limits in the order of the features."""
+    if limits is None:
+        return None
+    if hasattr(limits, "columns") or isinstance(limits, dict):
+        raise TypeError(
+            f"feature_limits must be a pair (low, high), not a {type(limits).__name__}. "
+            "Each end may name the features, as in (X.min(), X.max())."
+        )
+    return [in_feature_order("feature_limits", end, features) for end in limits]
+
+
 def check_within_limits(X: Matrix, limits: NDArray[np.float64]) -> None:
     """Refuse training rows that lie beyond the limits, which are then in other units."""
     least, most = (

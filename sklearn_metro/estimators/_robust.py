@@ -18,7 +18,11 @@ from .._inputs.classes import ClassTarget, class_target
 from .._inputs.features import Matrix
 from .._inputs.folds import Fold, class_folds
 from .._inputs.seeds import RandomStateLike, get_seed
-from .._inputs.threat import check_within_limits, in_feature_order
+from .._inputs.threat import (
+    check_within_limits,
+    in_feature_order,
+    limits_in_feature_order,
+)
 from .._inputs.weights import check_sample_weight
 from .._search._cross_fit import CrossFit, CrossFitter
 from .._search._robust import (
@@ -99,6 +103,7 @@ class RobustClassifier(BlendClassifier):
     epsilon : float or "auto", default="auto"
         The radius of the ball, in the units of the X that this estimator receives.
         "auto" measures each feature in its own standard deviations, and allows 0.1.
+        Outliers that would inflate a deviation over tenfold are left out of it.
     norm : {1, 2, "inf"}, default="inf"
         The norm of the ball. With "inf" every feature may move by ``epsilon`` at once;
         with 1 their moves add up to ``epsilon``.
@@ -327,9 +332,7 @@ class RobustClassifier(BlendClassifier):
         """Store the ball, with an entry for each value of a row."""
         names, shape = getattr(self, "feature_names_in_", None), X.shape[1:]
         budgets = in_feature_order("feature_budgets", self.feature_budgets, names)
-        limits = self.feature_limits
-        if limits is not None:
-            limits = [in_feature_order("feature_limits", end, names) for end in limits]
+        limits = limits_in_feature_order(self.feature_limits, names)
         epsilon = (
             _AUTO_EPSILON if isinstance(self.epsilon, str) else float(self.epsilon)
         )
@@ -345,7 +348,7 @@ class RobustClassifier(BlendClassifier):
         self.feature_limits_ = None
         if limits is not None:
             ends = to_numpy(torch.stack(ball._ends(row))).reshape(2, *shape)
-            check_within_limits(X, ends)
+            check_within_limits(X if weight.all() else X[weight > 0], ends)
             self.feature_limits_ = ends
 
     def _ball(self) -> Ball:

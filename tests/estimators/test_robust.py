@@ -312,3 +312,19 @@ def test_a_class_that_no_fold_saw_is_learnt(loss):
     X, y, folds = class_in_one_fold()
     classifier = RobustClassifier(loss=loss, cv=folds[:1]).fit(X, y)
     assert classifier.score(X[y == 3], y[y == 3]) == 1
+
+
+def test_limits_in_a_table_are_refused_with_the_cure():
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    for limits in X.agg(["min", "max"]), dict.fromkeys(X.columns, (0, 9)):
+        with pytest.raises(TypeError, match=r"\(X.min\(\), X.max\(\)\)"):
+            convex(feature_limits=limits).fit(X, y)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_row_without_weight_may_lie_beyond_the_limits(container):
+    X, y = blobs()
+    X[0] = 9
+    weighted = convex(feature_limits=(0, 1)).fit(container(X), y, X[:, 0] < 9)
+    dropped = convex(feature_limits=(0, 1)).fit(container(X[1:]), y[1:])
+    assert_allclose(weighted.coef_, dropped.coef_, atol=1e-4)
