@@ -9,7 +9,7 @@ from torch import Tensor
 from .._inputs.classes import ClassTarget
 from .._inputs.folds import Fold, Rows
 from .._tensors import to_numpy
-from ..losses import Logistic, MarginLoss
+from ..losses import Logistic, MarginLoss, MulticlassLoss
 from ..losses._surrogate import ClassLoss, multiclass_form, of_one_hot
 from ..models._objectives import MarginObjective, Objective, RowObjective
 from ..models._solver._stages import smoothed
@@ -29,9 +29,13 @@ def has_one_score(loss: MarginLoss | ClassLoss, target: ClassTarget) -> bool:
 
 
 def objectives(
-    loss: MarginLoss | ClassLoss, target: ClassTarget
+    loss: MarginLoss | ClassLoss, target: ClassTarget, *, searches: bool
 ) -> tuple[Objective, Objective | None]:
-    """Return the loss's objective, and the convex one to start from if it needs that."""
+    """Return the loss's objective, and the convex one to start from if it needs that.
+
+    The walk over penalties takes a loss to be of order 1 with its floor at 0, which a
+    user's function need not be. So that too leaves a search to the logistic loss.
+    """
     own: Objective
     plain: Objective
     if isinstance(loss, MarginLoss) and has_one_score(loss, target):
@@ -44,6 +48,8 @@ def objectives(
             RowObjective(of_one_hot(multiclass_form(each)), one_hot, one_hot.shape[1])
             for each in (loss, Logistic())
         )
+    if searches and not isinstance(loss, MarginLoss | MulticlassLoss):
+        return own, plain
     return own, None if getattr(loss, "convex", False) else plain
 
 

@@ -73,7 +73,8 @@ class SurrogateClassifier(BlendClassifier):
           and (n_rows,), that returns one loss for each row. ``y`` holds positions in
           ``classes_``.
 
-        A loss starts from a logistic fit, unless its attribute ``convex`` is true. Only
+        A loss starts from a logistic fit, unless its attribute ``convex`` is true; a
+        function always does while a linear model's ``alpha`` is searched. Only
         "logistic" gives :meth:`predict_proba`.
     cv : int, float, splitter or iterable of (train, test), default=5
         The folds that choose a linear model's ``alpha="auto"``, or on which networks
@@ -234,7 +235,7 @@ class SurrogateClassifier(BlendClassifier):
         )
 
         progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
-        exact, convex = objectives(loss, target)
+        exact, convex = objectives(loss, target, searches=searches)
         objective = for_search(exact) if searches else exact
         with progress.step("convex fit"):
             fit = first = fitter.tune_penalty(convex or objective)

@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from scipy.special import softmax
-from sklearn.datasets import load_digits, load_iris, make_blobs
+from sklearn.datasets import load_digits, load_iris, load_wine, make_blobs
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.svm import SVC, LinearSVC
@@ -256,3 +256,13 @@ def test_a_class_that_the_first_fold_never_saw_is_learnt(loss):
 def test_folds_that_hold_out_only_new_classes_are_refused():
     with pytest.raises(ValueError, match="sorted by class"):
         SurrogateClassifier(cv=KFold(3)).fit(*load_iris(return_X_y=True))
+
+
+@pytest.mark.parametrize(("factor", "shift"), [(1e-4, 0), (1, -5), (1, 1000)])
+def test_the_level_of_a_callable_does_not_set_the_penalty(factor, shift):
+    def loss(scores, y):
+        return factor * cross_entropy(scores, y, reduction="none") + shift
+
+    loss.convex = True
+    X, y = load_wine(return_X_y=True)
+    assert SurrogateClassifier(loss=loss, cv=3).fit(X, y).score(X, y) > 0.98
