@@ -71,11 +71,7 @@ class RowCostSearch(MetroSearch):
             self._score(task.weight @ cost_terms(costs, task.labels, flagged))
             for flagged in (cheaper, ~cheaper)
         )
-        if not best > worst:
-            raise ValueError(
-                "Savings are undefined, since the best constant prediction costs 0. Use "
-                "metric='neg_cost'."
-            )
+        metric.check_defined(cost_terms(costs, task.labels, cheaper), task.weight)
         # A few large stakes make the sample worth fewer rows (Kish's effective size).
         counts = as_row_counts(task.weight)
         judge = replace(

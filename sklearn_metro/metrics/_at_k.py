@@ -13,7 +13,7 @@ from ._base import Metric
 from ._counts import Counts
 from ._linear_fractional import LinearFractional, RatioMetric
 from ._names import get_metric
-from ._nonlinear import call_function
+from ._nonlinear import call_function, check_argument_order
 from ._propensity import PropensityPrecision
 
 AtKMetricLike = (
@@ -103,6 +103,8 @@ def _propensity_term(metric: PropensityPrecision) -> Term:
 
 
 def _function_term(function: Callable[..., Any]) -> Term:
+    check_argument_order(function)
+
     def values(tally: Tally) -> Tensor:
         result = call_function(function, tally.counts, may_reduce=True)
         if not (result.ndim or isinstance(tally.labels, slice)):

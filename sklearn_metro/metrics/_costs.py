@@ -40,7 +40,9 @@ class CostMatrix:
     labels: Sequence[Any] | None = None
 
     def __post_init__(self) -> None:
-        if hasattr(self.costs, "columns") and self.labels is None:
+        frame: Any = self.costs if hasattr(self.costs, "columns") else None
+        axes = [getattr(frame, a) for a in ("index", "columns") if hasattr(frame, a)]
+        if axes and self.labels is None:
             raise ValueError(
                 "costs is a data frame, whose names would be ignored. Give the order of "
                 "its classes as labels, or pass an array in the sorted classes' order."
@@ -72,6 +74,12 @@ class CostMatrix:
                     f"labels must name the {len(costs)} classes of costs, each once; got "
                     f"{list(labels)}."
                 )
+            for names in axes:
+                if set(names) == set(labels) and tuple(names) != labels:
+                    raise ValueError(
+                        f"costs has its classes in the order {list(names)}, but labels is "
+                        f"{list(labels)}. Put its rows and columns in the order of labels."
+                    )
             object.__setattr__(self, "labels", labels)
 
     def _named(self, classes: list[Any]) -> "CostMatrix":
@@ -113,6 +121,19 @@ class RowCostMetric:
             return -paid / weight
         constant = torch.minimum(if_none, if_all)
         return ratio(constant - paid, constant.abs(), zero_division)
+
+    def check_defined(
+        self, terms: NDArray[np.float64], weight: NDArray[np.float64]
+    ) -> None:
+        """Refuse a share of nothing, if there is something to save."""
+        constants = terms[:, 1:3]
+        if self.relative and (weight @ constants).min() == 0 > weight @ constants.min(
+            1
+        ):
+            raise ValueError(
+                "Savings are undefined, since the best constant prediction costs 0. Use "
+                "metric='neg_cost'."
+            )
 
 
 def cost_terms(

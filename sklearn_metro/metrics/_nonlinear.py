@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import torch
@@ -91,9 +92,13 @@ class FunctionMetric(Metric):
 
     Where it is undefined, a prediction without errors gets ``zero_division``, and any
     other the limit as errors are added. A fixed number could be the function's best.
+    Infinity becomes a huge number, with or without errors.
     """
 
     function: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        check_argument_order(self.function)
 
     def __repr__(self) -> str:
         return f"The metric {getattr(self.function, '__name__', self.function)}"
@@ -104,18 +109,35 @@ class FunctionMetric(Metric):
         undefined = ~values.isfinite()
         if not undefined.any():
             return values
+        flawless = undefined & ~values.isposinf() & (counts.fp + counts.fn == 0)
         traces = (1e-40, 1e-20, 1e-20, 1e-40)
         nearby = (
             c + t * undefined.double() for c, t in zip(counts, traces, strict=True)
         )
         values = call_function(self.function, Counts(*nearby)).to(values.dtype)
-        flawless = undefined & (counts.fp + counts.fn == 0)
         if not (values.isfinite() | flawless).all():
             raise ValueError(
                 f"{self!r} is NaN or infinite for some counts. Keep the arguments of its "
                 "roots and logarithms above 0."
             )
         return values.masked_fill(flawless, zero_division)
+
+
+def check_argument_order(function: Callable[..., Any]) -> None:
+    """Refuse a function whose parameters show that it expects other counts."""
+    try:
+        parameters = list(signature(function).parameters.values())[:4]
+    except (TypeError, ValueError):
+        return
+    for parameter, cell in zip(parameters, Counts._fields, strict=False):
+        name = parameter.name.lower().strip("_")
+        is_setting = parameter.default is not parameter.empty
+        if name != cell and (name in Counts._fields or is_setting):
+            raise ValueError(
+                "A metric function gets (tp, fp, fn, tn) in that order, so "
+                f"{getattr(function, '__name__', function)} would get {cell} as "
+                f"{parameter.name!r}. Make those four its first parameters."
+            )
 
 
 def call_function(

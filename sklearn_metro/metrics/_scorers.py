@@ -45,7 +45,7 @@ class MetricScorer(_BaseScorer):
     ) -> float:
         options = {**self._kwargs, **kwargs}
         classes = _classes(estimator)
-        is_multiclass = len(classes) > 2 and np.ndim(y_true) == 1
+        is_multiclass = len(classes) > 2 and np.shape(y_true)[1:] in ((), (1,))
         if self._is_auto and is_multiclass and options["pos_label"] is None:
             options["average"] = "macro"
         if isinstance(options["metric"], CostMatrix):

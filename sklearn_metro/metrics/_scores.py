@@ -53,7 +53,8 @@ def check_costs_are_used(metric: AnyMetric, costs: Any) -> None:
     if costs is not None and not isinstance(metric, RowCostMetric):
         raise ValueError(
             f"costs was given, but the metric is {metric!r}, which would ignore it. Use "
-            "metric='savings' or metric='neg_cost'."
+            "metric='savings' or metric='neg_cost'. If a search routes costs for its "
+            "scorer alone, call set_fit_request(costs=False) on the classifier."
         )
 
 
@@ -128,7 +129,7 @@ def metric_score(
     metric = get_any_metric(metric)
     check_options(average, pos_label, zero_division)
     check_costs_are_used(metric, costs)
-    if _is_label_matrix(y_true, average):
+    if _is_label_matrix(y_true, y_pred, average):
         return _label_score(
             y_true, y_pred, get_metric(metric), average, sample_weight, zero_division
         )
@@ -149,7 +150,9 @@ def metric_score(
     check_pos_label(pos_label, labels)
     positive, flagged = true == pos_label, predicted == pos_label
     if isinstance(metric, RowCostMetric):
-        terms = cost_terms(check_row_costs(costs, len(true)), positive, flagged)
+        table = check_row_costs(costs, len(true))
+        terms = cost_terms(table, positive, flagged)
+        metric.check_defined(terms, weight)
         return float(metric(to_tensor(weight @ terms), zero_division))
     counts = confusion_counts(
         to_tensor(positive), to_tensor(flagged), to_tensor(weight)
@@ -157,12 +160,17 @@ def metric_score(
     return float(metric(*counts, zero_division=zero_division))
 
 
-def _is_label_matrix(y: Any, average: str) -> bool:
-    """Say whether y holds sets of labels; under an average, a single column does."""
+def _is_label_matrix(y: Any, y_pred: Any, average: str) -> bool:
+    """Say whether y holds sets of labels.
+
+    Under an average, a single column does, unless the predictions are a vector.
+    """
     if average == "samples":
         return True
     try:
         shape = np.shape(y)
+        if shape[1:] == (1,) and np.ndim(y_pred) == 1:
+            return False
     except ValueError:  # Lists of labels, for which the matrix's check names the cure.
         return True
     if average == "binary" and len(shape) == 2 and shape[1] > 1:

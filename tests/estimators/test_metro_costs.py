@@ -155,6 +155,19 @@ def test_the_scorer_serves_a_classifier_that_knows_no_costs():
     assert score == savings(model.predict(X_NEW))
 
 
+def test_a_classifier_of_another_metric_can_be_judged_on_savings():
+    classifier = METROClassifier(search="threshold")
+    search = GridSearchCV(
+        classifier, {}, scoring=metric_scorer("savings"), cv=2, error_score="raise"
+    )
+    with config_context(enable_metadata_routing=True):
+        with pytest.raises(ValueError, match=r"set_fit_request\(costs=False\)"):
+            search.fit(X, y, costs=COSTS)
+        classifier.set_fit_request(costs=False)
+        score = search.fit(X, y, costs=COSTS).score(X_NEW, Y_NEW, costs=COSTS_NEW)
+    assert score == savings(search.predict(X_NEW))
+
+
 def test_a_callback_can_score_the_model_so_far():
     monitor = ScoringMonitor(scoring={"savings": metric_scorer("savings")})
     classifier = METROClassifier(metric="savings").set_callbacks(monitor)

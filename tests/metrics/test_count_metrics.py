@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn import metrics as sk
 from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import DataConversionWarning
 from sklearn.linear_model import LogisticRegression
 
 from sklearn_metro.metrics import (
@@ -107,6 +108,39 @@ def test_a_constant_prediction_never_gets_zero_division(metric):
     assert metric_score([0, 0], [0, 0], metric, zero_division=1.0) == 1
 
 
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda tn, fp, fn, tp: tp / (tp + fp + fn), "tp as 'tn'"),
+        (lambda tp, tn, fp, fn: tp / (tp + fp + fn), "fp as 'tn'"),
+        (lambda tp, fp, fn, beta=2: tp / (tp + fp + beta * fn), "tn as 'beta'"),
+    ],
+)
+def test_a_function_that_expects_other_counts_is_refused(function, cause):
+    with pytest.raises(ValueError, match=cause):
+        metric_scorer(function)
+    with pytest.raises(ValueError, match=cause):
+        at_k_score(np.eye(2), np.eye(2), k=1, metric=function)
+
+
+def test_a_function_may_have_other_names_and_further_settings():
+    def function(hits, fp, misses, _, beta=2):
+        return hits / (hits + fp + beta * misses)
+
+    assert metric_score([1, 1, 0, 0, 0], [1, 0, 1, 0, 0], function) == 0.25
+
+
+def test_a_function_without_a_bound_scores_a_perfect_prediction_highest():
+    def odds_ratio(tp, fp, fn, tn):
+        return tp * tn / (fp * fn)
+
+    perfect, one_error, two_errors = (
+        metric_score([1, 1, 0, 0], predicted, odds_ratio)
+        for predicted in ([1, 1, 0, 0], [1, 0, 0, 0], [1, 0, 1, 0])
+    )
+    assert np.inf > perfect > one_error > two_errors == 1
+
+
 def test_an_undefined_loss_is_not_mistaken_for_a_perfect_one():
     def negated(tp, fp, fn, tn):
         return -fp / (tp + fp) - fn / (tp + fn)
@@ -183,6 +217,25 @@ def test_a_cost_matrix_follows_its_labels():
     ) == pytest.approx(expected)
 
 
+def test_a_frame_of_costs_must_be_in_the_order_of_its_labels():
+    names = ["legit", "fraud"]
+    frame = pd.DataFrame([[0, 1], [9, 0]], index=names, columns=names)
+    assert metric_score(["fraud"], ["legit"], CostMatrix(frame, labels=names)) == -9
+    for other in (frame, pl.DataFrame(frame.to_dict("list"))):
+        with pytest.raises(ValueError, match="in the order of labels"):
+            CostMatrix(other, labels=sorted(names))
+
+
+@pytest.mark.parametrize(("n_classes", "average"), [(3, "auto"), (2, "macro")])
+def test_classes_in_a_column_are_not_a_label_matrix(n_classes, average):
+    true, predicted, _ = noisy(n_classes)
+    X = np.eye(n_classes)[predicted]
+    model = LogisticRegression().fit(X, predicted)
+    with pytest.warns(DataConversionWarning):
+        score = metric_scorer("f1", average=average)(model, X, pd.DataFrame(true))
+    assert score == pytest.approx(sk.f1_score(true, predicted, average="macro"))
+
+
 def test_a_scorer_takes_the_classes_from_the_estimator_not_from_the_fold():
     y = np.repeat([0, 1, 2], 5)
     model = LogisticRegression().fit(np.eye(3)[y], y)
@@ -213,6 +266,8 @@ def test_costs_for_each_row(costs):
         TRUE, FLAGGED, "savings", costs=costs, sample_weight=[1, 1, 0, 8]
     )
     assert weighted == pytest.approx(1 - 10 / 50)
+    # Without a positive there is nothing to save, which is no fault of the costs.
+    assert metric_score([0] * 4, FLAGGED, "savings", costs=costs) == 0
 
 
 @pytest.mark.parametrize(
@@ -226,6 +281,7 @@ def test_costs_for_each_row(costs):
         ({"fn": 1}, "array or a data frame"),
         (pd.DataFrame({"amount": [1] * 4}), "must be among"),
         (-pd.DataFrame(COLUMNS)[["fp", "fn"]], "rewards errors in 4 rows"),
+        (pd.DataFrame({"tp": [-3] * 4, "fp": 5}), "undefined.*neg_cost"),
     ],
 )
 def test_bad_row_costs(costs, cause):
