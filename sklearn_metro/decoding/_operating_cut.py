@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._tensors import to_numpy
 from ..metrics._counts import Counts
-from ..metrics._operating import OperatingPoint, RecallAtPrecision
+from ..metrics._operating import OperatingPoint, PrecisionAtRecall, RecallAtPrecision
 from ._threshold import Cut, all_cuts
 
 # Each starting test of a precision floor gets this multiple of the risk of the one before:
@@ -19,6 +19,9 @@ from ._threshold import Cut, all_cuts
 _RISK_DECAY = 2 / 3
 # The standard errors by which a limit is moved, to see how far the aim depends on luck.
 _SHIFTS = (-1.0, -0.5, 0.0, 0.5, 1.0)
+# A cut for no row or for all lies this many times the scores' range beyond them: out of
+# reach of new rows, and near enough for their scores to keep their order.
+_OUT_OF_REACH = 1e4
 
 Trials = tuple[NDArray[np.float64], NDArray[np.float64], float]
 
@@ -161,7 +164,12 @@ def _most_cautious(
     overall = successes[-1] / (successes[-1] + failures[-1])
     if isinstance(metric, RecallAtPrecision) and least[index] <= overall * (1 + 1e-9):
         index = 0  # No cut is shown to beat flagging everything, so flag nothing.
-    return Certificate(float(thresholds[index]), False, rate, float(n_trials), bound)
+    threshold, reach = float(thresholds[index]), float(thresholds[0] - thresholds[-1])
+    if index == 0:
+        threshold += _OUT_OF_REACH * reach
+    elif isinstance(metric, PrecisionAtRecall):
+        threshold -= _OUT_OF_REACH * reach
+    return Certificate(threshold, False, rate, float(n_trials), bound)
 
 
 def _p_values(

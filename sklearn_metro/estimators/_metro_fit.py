@@ -85,13 +85,15 @@ class MetroFitting(BlendClassifier, LevelEstimator):
         return average
 
     def _folds(self, inputs: Inputs, codes: NDArray[Any]) -> list[Fold]:
-        # The mean of flexible fold models spreads its scores less than each of them, so a
-        # threshold from their held-out scores would not hold for it.
-        needs_one_model = (
+        trains_to_certify = (
             isinstance(inputs.metric, OperatingPoint)
             and inputs.metric.confidence is not None
-            and not isinstance(inputs.model, LinearModel)
             and "training" not in inputs.model._lacks
+        )
+        # The mean of flexible fold models spreads its scores less than each of them, so a
+        # threshold from their held-out scores would not hold for it.
+        needs_one_model = trains_to_certify and not isinstance(
+            inputs.model, LinearModel
         )
         cv = (
             _CERTIFYING_SHARE
@@ -107,6 +109,12 @@ class MetroFitting(BlendClassifier, LevelEstimator):
                 f"The limit is certified for the models of {len(folds)} folds, but their "
                 "mean predicts, and may miss it more often than confidence says. Pass a cv "
                 "of one split, such as GroupShuffleSplit(n_splits=1).",
+                stacklevel=2,
+            )
+        if trains_to_certify and any(np.isin(f.test, f.train).any() for f in folds):
+            warnings.warn(
+                "A fold holds out rows that it also trains on, so the limit may be missed "
+                "far more often than confidence says. Certify on other rows.",
                 stacklevel=2,
             )
         return folds

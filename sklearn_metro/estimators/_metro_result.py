@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.weights import as_row_counts
 from .._search._class_search import ClassSearch
 from .._search._held_out import HeldOut, certified, class_report
 from .._search._metro import MetroSearch
@@ -66,7 +67,9 @@ def warn_if_missed(metric: OperatingPoint, certificate: Certificate) -> None:
         problem, cure = "met", "Ease the limit, or improve the model."
     else:
         problem, cure = "certified", "Ease the limit or the confidence, or add rows."
-        if not np.isnan(bound):
+        if np.isnan(bound):
+            reached += ", which may be luck, as it is the best of many thresholds"
+        else:
             reached += f", which vouch for only {bound:.4g}"
     warnings.warn(
         f"{metric!r} cannot be {problem}. The best {metric._limited} within reach is "
@@ -78,14 +81,11 @@ def warn_if_missed(metric: OperatingPoint, certificate: Certificate) -> None:
 
 def warn_if_not_counts(metric: OperatingPoint, weight: Any) -> None:
     """Warn of weights that cannot be numbers of rows, as a certificate takes them."""
-    if (
-        metric.confidence is not None
-        and np.ptp(weight[weight > 0])
-        and (weight % 1).any()
-    ):
+    counts = as_row_counts(weight)
+    if metric.confidence is not None and not np.allclose(counts, counts.round(), 1e-9):
         warnings.warn(
             "confidence takes a weight as that many independent rows, but sample_weight is "
-            "uneven and not whole numbers, so the limit may be missed more often than "
-            "stated. Certify on unweighted rows, with a FrozenEstimator.",
+            "not whole numbers, so the limit may be missed more often than stated. "
+            "Certify on unweighted rows, with a FrozenEstimator.",
             stacklevel=2,
         )

@@ -80,6 +80,21 @@ def test_mmo_trains_for_mcc(average, model):
     )
 
 
+@pytest.mark.parametrize("average", ["micro", "macro"])
+def test_mmo_beats_a_plain_fit_where_the_metric_asks_for_other_costs(average):
+    train, new = multilabel(), multilabel(2000, seed=5)
+    plain = OneVsRestClassifier(LogisticRegression()).fit(*train).predict(new[0])
+    classifier = MMOClassifier(metric=h_mean, average=average, cv=2).fit(*train)
+    baseline = metric_score(new[1], plain, h_mean, average=average)
+    assert classifier.score(*new) > baseline + 0.03
+
+
+def test_a_function_without_a_bound_separates_classes_that_are_apart():
+    apart = X + 12 * y[:, None]
+    classifier = METROClassifier(metric=lambda tp, fp, fn, tn: tp / (fp + fn))
+    assert_array_equal(classifier.fit(apart, y).predict(apart), y)
+
+
 @pytest.mark.parametrize("Estimator", [METROClassifier, MMOClassifier])
 @pytest.mark.parametrize(
     ("function", "cause"),
@@ -169,6 +184,36 @@ def test_too_few_rows_certify_nothing_even_if_they_separate(metric, bound, n_fla
     assert classifier.predict(apart).sum() == n_flagged
 
 
+@pytest.mark.parametrize(
+    ("metric", "flagged"),
+    [
+        (RecallAtFPR(0.001, confidence=0.9), False),
+        (PrecisionAtBudget(0.001, confidence=0.9), False),
+        (PrecisionAtRecall(0.999, confidence=0.9), True),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_cautious_classifier_holds_for_rows_beyond_those_seen(
+    metric, flagged, dtype
+):
+    with pytest.warns(UserWarning, match="cannot be certified"):
+        classifier = METROClassifier(metric=metric, search="threshold").fit(X, y)
+    rows = NEW[0].astype(dtype)
+    assert (classifier.predict(20 * rows) == flagged).all()
+    assert sk.roc_auc_score(
+        NEW[1], classifier.decision_function(rows)
+    ) == pytest.approx(sk.roc_auc_score(NEW[1], rows @ classifier.coef_[0]), abs=1e-4)
+
+
+def test_a_precision_that_may_be_luck_is_said_to_be():
+    scores = -np.arange(100.0)[:, None]
+    labels = (np.arange(100) < 6) | (np.arange(100) % 4 == 0)
+    frozen = FrozenEstimator(LogisticRegression().fit(scores, labels))
+    classifier = METROClassifier(frozen, metric=RecallAtPrecision(0.66, confidence=0.9))
+    with pytest.warns(UserWarning, match="is 1 on 6 rows, which may be luck"):
+        classifier.fit(scores, labels)
+
+
 @pytest.mark.parametrize("confidence", [None, 0.9])
 def test_features_that_say_nothing_flag_nothing(confidence):
     classifier = METROClassifier(metric=RecallAtPrecision(0.9, confidence=confidence))
@@ -210,11 +255,26 @@ def test_weights_equal_repeated_rows(metric):
     assert_allclose(weighted.held_out_interval_, repeated.held_out_interval_)
 
 
-def test_a_confidence_warns_of_weights_that_are_not_counts():
+@pytest.mark.parametrize("weight", [1 + X[:, 2] ** 2, np.full(len(X), 37.5)])
+def test_a_confidence_warns_of_weights_that_are_not_counts(weight):
     with pytest.warns(UserWarning, match="not whole numbers"):
-        METROClassifier(metric=RecallAtFPR(0.2, confidence=0.9)).fit(
-            X, y, 1 + X[:, 2] ** 2
-        )
+        METROClassifier(metric=RecallAtFPR(0.2, confidence=0.9)).fit(X, y, weight)
+
+
+def test_even_weights_that_sum_to_one_certify_as_no_weights_do():
+    metric = RecallAtFPR(0.2, confidence=0.9)
+    plain, weighted = (
+        METROClassifier(metric=metric, search="threshold").fit(X, y, weight)
+        for weight in (None, np.full(len(X), 1 / len(X)))
+    )
+    assert_array_equal(weighted.predict(X), plain.predict(X))
+
+
+def test_a_confidence_warns_of_folds_that_train_on_their_held_out_rows():
+    rows, metric = np.arange(len(X)), RecallAtFPR(0.2, confidence=0.9)
+    classifier = METROClassifier(metric=metric, search="threshold", cv=[(rows, rows)])
+    with pytest.warns(UserWarning, match="rows that it also trains on"):
+        classifier.fit(X, y)
 
 
 def test_an_operating_point_in_a_search_with_named_labels():
