@@ -62,7 +62,9 @@ def class_report(search: Search[Any], outcome: Outcome) -> HeldOut:
     # The judge counts rows. A user's function of the counts gets them as weighed in fit.
     scale = search.fitter.task.weight.sum() / float(confusion.sum())
     function = judge.metric
-    if not isinstance(function, ClassMetric):
+    if isinstance(function, ClassMetric):
+        function = _of_all_classes(function, scale * confusion)
+    else:
         function = _of_two_classes(judge, confusion)
     interval = count_interval(
         confusion, lambda c: function(scale * c), search.fitter.seed
@@ -70,6 +72,14 @@ def class_report(search: Search[Any], outcome: Outcome) -> HeldOut:
     return HeldOut(
         float(function(scale * confusion)), interval, to_numpy(scale * confusion)
     )
+
+
+def _of_all_classes(metric: ClassMetric, seen: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return the metric of matrices in which a class without rows gets those seen.
+
+    A draw that lost a rare class would otherwise be averaged over the easier ones.
+    """
+    return lambda drawn: metric(drawn + seen * (drawn.sum(-1, keepdim=True) == 0))
 
 
 def _of_two_classes(judge: Judge, seen: Tensor) -> Callable[[Tensor], Tensor]:

@@ -409,6 +409,6 @@ class METROClassifier(MetroFitting):
         tags.classifier_tags.multi_class = not (
             self.average == "binary"
             or isinstance(self.metric, OperatingPoint)
-            or self.metric in ("savings", "neg_cost")
+            or (isinstance(self.metric, str) and self.metric in ("savings", "neg_cost"))
         )
         return tags

@@ -164,6 +164,17 @@ def test_a_class_of_one_row_does_no_harm(metric, cv):
     assert sk.recall_score(Y_NEW, predicted, labels=[0, 1, 2], average="macro") > 0.45
 
 
+def test_draws_that_lose_a_rare_class_do_not_lift_the_interval():
+    classifier = METROClassifier(search="threshold").fit(X, np.r_[3, y[1:]])
+    low, high = classifier.held_out_interval_
+    assert low < classifier.held_out_score_ < high < low + 0.1
+
+
+def test_a_bare_matrix_as_the_metric_is_pointed_to_cost_matrix():
+    with pytest.raises(TypeError, match="CostMatrix"):
+        cross_val_score(METROClassifier(metric=COSTS), X, y, error_score="raise")
+
+
 def test_the_default_scorer_agrees_with_score():
     classifier = METROClassifier(search="threshold", cv=2)
     assert_allclose(
