@@ -12,6 +12,11 @@ def in_feature_order(name: str, values: Any, features: NDArray[Any] | None) -> A
     """Put a dict or a pandas Series with names in the order of the features."""
     labels = list(values.keys()) if hasattr(values, "keys") else []
     if not isinstance(values, dict) and not any(isinstance(k, str) for k in labels):
+        if labels != sorted(labels):
+            raise ValueError(
+                f"{name} is a series whose index is out of order. Sort it by its index, "
+                "or pass an array in the order of the columns of X."
+            )
         return values
     if features is None:
         raise ValueError(

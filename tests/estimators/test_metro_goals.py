@@ -70,7 +70,7 @@ def test_the_level_of_the_g_mean_is_near_the_share_of_positives():
 @pytest.mark.parametrize(
     ("average", "model"), [("micro", None), ("macro", None), ("macro", small_network())]
 )
-def test_mmo_trains_for_mcc(average, model):
+def test_mmo_for_mcc_keeps_up_with_the_true_model(average, model):
     train, new = multilabel(), multilabel(2000, seed=5)
     plain = OneVsRestClassifier(LogisticRegression()).fit(*train).predict(new[0])
     classifier = MMOClassifier(model, metric="mcc", average=average, cv=2).fit(*train)

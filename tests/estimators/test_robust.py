@@ -233,6 +233,11 @@ def test_the_ball_is_the_one_that_was_trained_for():
     assert classifier.score(X, y) == before < 1
 
 
+def test_a_series_with_a_shuffled_index_is_refused():
+    with pytest.raises(ValueError, match="out of order"):
+        convex(feature_budgets=pd.Series([0, 1, 2], index=[1, 0, 2])).fit(*blobs())
+
+
 def test_budgets_and_limits_are_matched_by_name():
     X, y = blobs()
     frame = pd.DataFrame(X, columns=list("abc"))

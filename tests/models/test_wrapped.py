@@ -222,3 +222,11 @@ def test_nan_scores_are_never_passed_on():
 def test_a_bad_pairing_is_refused(model, params, error, cause):
     with pytest.raises(error, match=cause):
         METROClassifier(model, **params).fit(X, y)
+
+
+def test_scores_of_pairs_of_classes_are_refused():
+    X, y = imbalanced()
+    model = make_pipeline(StandardScaler(), SVC(decision_function_shape="ovo"))
+    assert METROClassifier(model, cv=2).fit(X, y).score(X, y) > 0.5
+    with pytest.raises(ValueError, match="pairs of classes"):
+        METROClassifier(model, cv=2).fit(X, y + (X[:, 2] > 0))

@@ -8,6 +8,7 @@ from scipy.special import logit
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from ..._inputs.nested import unwrap
 from ..._inputs.weights import count_rows
 from .._objectives import Outputs, dense
 
@@ -93,6 +94,12 @@ def _class_scores(classifier: Any, X: Any, n_classes: int) -> NDArray[Any]:
         seen = np.log(np.clip(classifier.predict_proba(X), _LEAST_PROBABILITY, 1))
     else:
         seen = np.asarray(classifier.decision_function(X))
+        layout = getattr(unwrap(classifier)[1], "decision_function_shape", None)
+        if layout == "ovo" and seen.ndim == 2:
+            raise ValueError(
+                "decision_function_shape='ovo' scores pairs of classes, but a score for "
+                "each class is needed. Leave it at 'ovr'."
+            )
         seen = np.column_stack([-seen, seen]) / 2 if seen.ndim == 1 else seen
     if is_frozen(classifier):  # Its classes are the task's, which are sorted.
         return np.asarray(seen[:, np.argsort(classifier.classes_)])
