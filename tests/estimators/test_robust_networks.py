@@ -2,6 +2,7 @@
 
 import pickle
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ from scipy import sparse
 from skorch import NeuralNetClassifier
 from torch import nn
 
-from sklearn_metro import RobustClassifier
+from sklearn_metro import RobustClassifier, SurrogateClassifier
 from sklearn_metro.losses import SmoothAdversarialLoss, SumLoss
 from sklearn_metro.models import MLPModel, TorchModel
+from sklearn_metro.models._network._average import RunningAverage
 from tests.estimators.test_robust import blobs, convex
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -135,6 +137,56 @@ def test_a_skorch_net_that_ends_in_a_softmax():
         module = nn.Sequential(nn.Linear(2, 2), nn.Softmax(1))
     net = NeuralNetClassifier(module, lr=0.5, max_epochs=10, verbose=0)
     assert quick(net).fit(*brittle()).score(*brittle(seed=1)) > 0.8
+
+
+class Recorded(nn.Module):
+    """Notes its state at each training step; it has an infinite mask, too."""
+
+    def __init__(self, n_features=2, n_outputs=1):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(n_features, n_outputs), nn.BatchNorm1d(1)
+        self.register_buffer("mask", torch.tensor(-torch.inf))
+        self.states = []
+
+    def state(self):
+        return torch.cat([self.linear.weight[0].detach(), self.norm.running_var])
+
+    def forward(self, X):
+        if self.training:
+            self.states.append(self.state())
+        return self.norm(self.linear(X)).maximum(self.mask)
+
+
+def trained(Estimator, model, **params):
+    rows = np.arange(300)
+    classifier = Estimator(model, cv=[(rows[:240], rows[240:])], **params)
+    return classifier.fit(*brittle()).estimator_.module_
+
+
+def test_the_average_is_kept_and_does_not_steer_the_training():
+    model = TorchModel(Recorded, max_epochs=8, batch_size=60, learning_rate=0.03)
+    robust = trained(RobustClassifier, model, epsilon=0)
+    # Another estimator takes the same steps, and a ninth epoch shows where they end.
+    plain = trained(
+        SurrogateClassifier, model.set_params(max_epochs=9), loss="logistic"
+    )
+    assert_allclose(robust.states, plain.states[:32], atol=1e-5)
+    average = plain.states[0]
+    for step, state in enumerate(plain.states[1:33]):
+        average = average + (state - average) / min(1 + step / 4, 3 * 4)
+    assert_allclose(robust.state(), average, atol=1e-5)
+    assert robust.mask == -torch.inf
+
+
+def test_other_estimators_and_a_users_net_keep_the_weights_of_a_step():
+    with mock.patch.object(RunningAverage, "update") as update:
+        trained(SurrogateClassifier, TorchModel(Recorded, max_epochs=1))
+        trained(
+            RobustClassifier, NeuralNetClassifier(Recorded, max_epochs=1, verbose=0)
+        )
+        update.assert_not_called()
+        trained(RobustClassifier, TorchModel(Recorded, max_epochs=1, batch_size=60))
+    assert update.call_count == 4
 
 
 def test_a_constant_network_is_reported():

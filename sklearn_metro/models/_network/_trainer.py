@@ -128,10 +128,8 @@ def _train(model: NetworkModel, task: Task, reader: Reader | None, job: Job) -> 
     from ._skorch import train
 
     with seeded_torch(job.seed), torch.enable_grad():
-        return train(
-            model._net(task.X, job.objective.n_outputs),
-            task,
-            job,
-            reader,
-            model._patience(),
-        )
+        net = model._net(task.X, job.objective.n_outputs)
+        if task.reach is not None and isinstance(model, AdamModel):
+            # The noise of single steps costs much accuracy under attack.
+            net.set_params(averaged=True)
+        return train(net, task, job, reader, model._patience())
