@@ -3,6 +3,8 @@
 All rows are simulated; the data folder is not read.
 """
 
+import ctypes
+import gc
 import multiprocessing
 import tempfile
 import timeit
@@ -100,6 +102,9 @@ def cost_of_fit(name: str, n_rows: int, n_labels: int | None) -> tuple[float, in
     X, y, extra = make(500, CASES[name][2])
     estimator(name).fit(X, y, **extra)
     X, y, extra = make(n_rows, n_labels)
+    # Memory that was freed but is still resident would hide as much of the fit's.
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     return seconds_and_added_bytes(partial(estimator(name).fit, X, y, **extra))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -14,6 +15,7 @@ from sklearn.metrics.pairwise import paired_cosine_distances
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.fixes import parse_version
 
 from sklearn_metro import PreferenceRanker
 from sklearn_metro._inputs import memory
@@ -40,7 +42,13 @@ def fitted():
         np.asfortranarray,
         torch.tensor,
         lambda X: sparse.csc_matrix(side_by_side(X)),
-        lambda X: sparse.coo_array(X),
+        pytest.param(
+            sparse.coo_array,
+            marks=pytest.mark.skipif(
+                parse_version(scipy.__version__) < parse_version("1.15"),
+                reason="needs sparse arrays of three dimensions",
+            ),
+        ),
     ],
 )
 def test_every_layout_gives_the_same_ranker(fitted, layout, monkeypatch):

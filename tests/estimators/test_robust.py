@@ -147,8 +147,10 @@ def test_the_convex_fit_reaches_the_minimum(norm, limits, loss, n_classes):
         norm=norm, feature_budgets=budgets, feature_limits=limits, loss=loss
     ).fit(X, y)
     ours = np.column_stack([classifier.coef_, classifier.intercept_]).ravel()
-    best = minimize(risk, np.linspace(-1, 1, len(ours)), method="SLSQP", tol=1e-9)
-    assert risk(ours) == pytest.approx(best.fun, rel=2e-3)
+    # From afar, SLSQP can stall at a kink.
+    starts = np.linspace(-1, 1, len(ours)), ours
+    best = min(minimize(risk, x, method="SLSQP", tol=1e-9).fun for x in starts)
+    assert risk(ours) == pytest.approx(best, rel=2e-3)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

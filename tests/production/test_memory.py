@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
-from torch.profiler import ProfilerActivity, profile
+from torch.autograd.profiler import profile
 
 from sklearn_metro import (
     ExampleFClassifier,
@@ -35,13 +35,13 @@ def peak_bytes(call):
     """Return the most that NumPy held at once, plus the most that torch did."""
     tracemalloc.start()
     try:
-        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as record:
+        with profile(profile_memory=True) as record:
             call()
             arrays = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
     finally:
         tracemalloc.stop()
-    events = [e for e in record.profiler.kineto_results.events() if e.nbytes()]
+    events = [e for e in record.kineto_results.events() if e.nbytes()]
     changes = [e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]
     return arrays + np.cumsum([0, *changes]).max()
 
