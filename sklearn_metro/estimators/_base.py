@@ -15,6 +15,7 @@ from sklearn.utils._param_validation import HasMethods, Interval, Options, RealN
 from .._saving import Saveable
 from .._tensors import CPU, DeviceLike, resolve_device
 from ..models import LinearModel
+from ..models._base import Model
 from ..models._resolve import resolve_model
 
 FitMethod = TypeVar("FitMethod", bound=Callable[..., Any])
@@ -86,6 +87,18 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         super().set_params(**params)
         return self
 
+    def _check_model(
+        self, model: Model, sample_weight: Any
+    ) -> tuple[torch.device | None, bool]:
+        """Refuse a model that cannot serve the device or the weights.
+
+        Return the device, which is None for the model's own, and whether there are weights.
+        """
+        device = None if self.device is None else resolve_device(self.device)
+        weighted = sample_weight is not None
+        model._check_task(weighted=weighted, device=device)
+        return device, weighted
+
     def _prediction_device(self) -> torch.device:
         """Return the chosen device, or the CPU on a machine that lacks it."""
         try:
@@ -101,3 +114,12 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         except TypeError:  # Tags are read before fit, which explains what is wrong.
             return tags
         return tags
+
+
+def only_model(estimators: list[Any]) -> Any:
+    """Return the value of ``estimator_``, which exists if no models are averaged."""
+    if len(estimators) > 1:
+        raise AttributeError(
+            f"This estimator averages {len(estimators)} models; they are in estimators_."
+        )
+    return estimators[0]

@@ -13,7 +13,7 @@ from ..models import LinearModel
 from ..models._base import Blend
 from ..models._objectives import Outputs
 from ..models._resolve import blend_scores, check_fitted_features
-from ._base import ModelEstimator
+from ._base import ModelEstimator, only_model
 
 
 class BlendClassifier(ClassifierMixin, ModelEstimator):
@@ -127,12 +127,7 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
     @property
     def estimator_(self) -> Any:
         """The fitted model, if there is just one."""
-        if len(self.estimators_) > 1:
-            raise AttributeError(
-                f"This classifier averages {len(self.estimators_)} models; they are in "
-                "estimators_."
-            )
-        return self.estimators_[0]
+        return only_model(self.estimators_)
 
     @property
     def coef_(self) -> NDArray[np.float64]:

@@ -285,7 +285,7 @@ class TwoStageDeferral(DeferringClassifier):
             checked, np.ndarray
         ):  # The router copies the rows it learns from.
             folds = hold_out_fewer(folds, checked[0].size, seed)
-        progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
+        progress = Progress(self, {"X": X, "y": y})
 
         with progress.step("first stage"):
             task = Task(checked, weight, weighted, device=device, n_jobs=self.n_jobs)

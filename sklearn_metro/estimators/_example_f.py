@@ -31,6 +31,7 @@ from ..models._resolve import resolve_label_model
 from ._base import SHARED_CONSTRAINTS, atomic_fit
 from ._label_base import BLOCK_SCORES, LabelSetEstimator
 from ._marginal_base import MarginalEstimator
+from ._progress import Progress
 
 
 class ExampleFClassifier(LabelSetEstimator, MarginalEstimator):
@@ -74,6 +75,8 @@ default="auto"
         Seeds the folds and the models. None is the seed 0.
     n_jobs : int, default=None
         How many networks or wrapped classifiers are fitted at once.
+    verbose : int, default=0
+        If positive, print how long the fit took.
 
     Attributes
     ----------
@@ -135,6 +138,7 @@ default="auto"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SHARED_CONSTRAINTS,
         "method": [StrOptions({"auto", *ENCODINGS})],
+        "verbose": ["verbose"],
     }
 
     def __init__(
@@ -148,6 +152,7 @@ default="auto"
         device: DeviceLike = None,
         random_state: RandomStateLike = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
     ) -> None:
         self.estimator = estimator
         self.metric = metric
@@ -157,6 +162,7 @@ default="auto"
         self.device = device
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     @atomic_fit
     def fit(
@@ -189,6 +195,7 @@ default="auto"
         model = None if self._is_precomputed else resolve_label_model(self.estimator)
         names = choose_methods(self.method, metric, model, labels.shape[1])
         attempts, weight = [], np.empty(0)
+        progress = Progress(self, {"X": X, "y": y})
         if model is None:
             if self.label_names_ is not None:
                 check_column_order(X, self.label_names_)
@@ -197,7 +204,8 @@ default="auto"
             self.output_priors_, self.allows_empty_ = self.label_priors_.copy(), True
         else:
             fitter = self._label_fitter(X, labels, sample_weight, groups)
-            attempts = try_methods(names, fitter, metric, self.zero_division)
+            with progress.step("methods"):
+                attempts = try_methods(names, fitter, metric, self.zero_division)
             weight = fitter.task.weight[fitter.held_out_rows]
             self.method_, (encoding, fitted), _ = best_attempt(attempts, weight)
             self.estimators_, self.output_priors_, self.calibration_ = fitted
@@ -210,6 +218,7 @@ default="auto"
                 [len(a.fitted.encoding.outputs) for a in attempts], int
             ),
         }
+        progress.finish()
         return self
 
     def predict(self, X: Any) -> Any:

@@ -18,7 +18,7 @@ from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight, count_rows
 from .._search._cross_fit import CrossFitter
 from .._search._judge import Judge
-from .._tensors import resolve_device, row_blocks, to_numpy, to_tensor
+from .._tensors import row_blocks, to_numpy, to_tensor
 from ..metrics import metric_score
 from ..metrics._names import MetricLike
 from ..model_selection import _label_folds
@@ -53,9 +53,7 @@ class LabelEstimator(ModelEstimator):
         ``n_candidates`` says how many scores of a row will be kept, if not all.
         """
         model, seed = resolve_label_model(self.estimator), get_seed(self.random_state)
-        device = None if self.device is None else resolve_device(self.device)
-        weighted = sample_weight is not None
-        model._check_task(weighted=weighted, device=device)
+        device, weighted = self._check_model(model, sample_weight)
         X = model._check_features(self, X, reset=True)
         weight = self._check_rows(X, labels, sample_weight)
         task = Task(

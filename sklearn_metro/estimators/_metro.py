@@ -13,7 +13,7 @@ from .._inputs.row_costs import check_row_costs
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight, count_rows
 from .._search._row_costs import cost_margins
-from .._tensors import DeviceLike, resolve_device
+from .._tensors import DeviceLike
 from ..decoding._offsets import expected_gains
 from ..losses import MarginLoss
 from ..losses._cost_sensitive import FORMS
@@ -282,9 +282,7 @@ class METROClassifier(MetroFitting):
             The fitted estimator. If fitting fails, it is left as it was.
         """
         model, metric = resolve_model(self.estimator), get_any_metric(self.metric)
-        device = None if self.device is None else resolve_device(self.device)
-        weighted = sample_weight is not None
-        model._check_task(weighted=weighted, device=device)
+        device, weighted = self._check_model(model, sample_weight)
         check_costs_are_used(metric, costs)
 
         labels = check_labels(y)

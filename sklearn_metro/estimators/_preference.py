@@ -32,7 +32,7 @@ from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight
 from .._search._cross_fit import CrossFitter
 from .._search._ranking import held_out_accuracy, pair_accuracy, ranking_objective
-from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
+from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..losses._names import get_loss
 from ..losses._preference import has_link, win_probability
@@ -40,7 +40,7 @@ from ..models._base import Blend
 from ..models._objectives import Task
 from ..models._pairs import PairModel
 from ..models._resolve import blend_scores, require, resolve_model
-from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
+from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit, only_model
 from ._progress import Progress
 
 
@@ -234,9 +234,8 @@ default="cosine"
                 "training into its flat part. Use a convex loss; one of your own says "
                 "that it is with convex = True."
             )
-        device = None if self.device is None else resolve_device(self.device)
-        weighted, seed = sample_weight is not None, get_seed(self.random_state)
-        model._check_task(weighted=weighted, device=device)
+        device, weighted = self._check_model(model, sample_weight)
+        seed = get_seed(self.random_state)
 
         labels, items = check_labels(y), check_items(self, X)
         check_pair_names(getattr(self, "feature_names_in_", ()))
@@ -259,7 +258,7 @@ default="cosine"
             folds = pair_folds(self.cv, pairs, weight, groups=groups, seed=seed)
             fitter = fitter.with_folds(folds)
 
-        progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
+        progress = Progress(self, {"X": X, "y": y})
         objective = ranking_objective(loss, self.margin_scale_ * distance, weight)
         with progress.step("fit"):
             fit = fitter.tune_penalty(objective)
@@ -386,12 +385,7 @@ default="cosine"
     @property
     def estimator_(self) -> Any:
         """The fitted scorer, if there is just one."""
-        if len(self.estimators_) > 1:
-            raise AttributeError(
-                f"This ranker averages {len(self.estimators_)} models; they are in "
-                "estimators_."
-            )
-        return self.estimators_[0]
+        return only_model(self.estimators_)
 
     def _distances(self, pairs: Pairs, pair_distance: Any) -> NDArray[np.float64]:
         if pair_distance is not None:

@@ -19,8 +19,8 @@ class Progress:
         self,
         estimator: Any,
         data: dict[str, Any],
-        snapshot: Callable[[], dict[str, Any] | None],
-        summary: Callable[[], str | None],
+        snapshot: Callable[[], dict[str, Any] | None] = lambda: None,
+        summary: Callable[[], str | None] = lambda: None,
     ) -> None:
         self._estimator, self._snapshot, self._summary = estimator, snapshot, summary
         self._data = {"estimator": estimator, **data}

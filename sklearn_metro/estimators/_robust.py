@@ -34,7 +34,7 @@ from .._search._robust import (
     training_accuracy,
 )
 from .._search._surrogate import enough_folds, without_unseen
-from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
+from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss, RhoMargin
 from ..losses._adversarial import SmoothAdversarialLoss, by_class
 from ..losses._ball import Ball
@@ -270,9 +270,7 @@ class RobustClassifier(BlendClassifier):
         """
         model = resolve_model(self.estimator)
         loss = self._check_loss(model)
-        device = None if self.device is None else resolve_device(self.device)
-        weighted = sample_weight is not None
-        model._check_task(weighted=weighted, device=device)
+        device, weighted = self._check_model(model, sample_weight)
         checked = model._check_features(self, X, reset=True)
         target = class_target(y, sample_weight, checked.shape[0])
         self._set_ball(checked, target.weight)
@@ -296,7 +294,7 @@ class RobustClassifier(BlendClassifier):
             folds = without_unseen(folds, target)
             may_skip = isinstance(self.cv, Integral)
             fitter = fitter.with_folds(enough_folds(folds) if may_skip else folds)
-        progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
+        progress = Progress(self, {"X": X, "y": y})
         if isinstance(loss, SmoothAdversarialLoss):
             with progress.step("adversarial training"):
                 fit = fitter.tune_penalty(network_objective(loss, self._ball(), target))

@@ -27,7 +27,7 @@ from .._search._surrogate import (
     objectives,
     without_unseen,
 )
-from .._tensors import DeviceLike, resolve_device
+from .._tensors import DeviceLike
 from ..losses._surrogate import LossLike, check_surrogate, is_cross_entropy
 from ..models._objectives import Task
 from ..models._resolve import require, resolve_model
@@ -200,9 +200,7 @@ class SurrogateClassifier(BlendClassifier):
         model, loss = resolve_model(self.estimator), check_surrogate(self.loss)
         cure = "Use a LinearModel, MLPModel, TorchModel or skorch net."
         require(model, "loss", f"loss={self.loss!r} must be trained here", cure)
-        device = None if self.device is None else resolve_device(self.device)
-        weighted = sample_weight is not None
-        model._check_task(weighted=weighted, device=device)
+        device, weighted = self._check_model(model, sample_weight)
 
         checked = model._check_features(self, X, reset=True)
         target = class_target(y, sample_weight, count_rows(checked))
@@ -234,7 +232,7 @@ class SurrogateClassifier(BlendClassifier):
             "Check that y holds classes, or use fewer rows.",
         )
 
-        progress = Progress(self, {"X": X, "y": y}, lambda: None, lambda: None)
+        progress = Progress(self, {"X": X, "y": y})
         exact, convex = objectives(loss, target, searches=searches)
         objective = for_search(exact) if searches else exact
         with progress.step("convex fit"):

@@ -32,6 +32,7 @@ from ..models._resolve import blend_scores, resolve_model
 from ..models._tagging._fit import check_chain_model, fit_chain
 from ..models._tagging._objective import chain_loss
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
+from ._progress import Progress
 
 # Up to this many tags the exact CRF is worth its few times the sampled loss's cost.
 _MOST_CRF_TAGS = 200
@@ -74,6 +75,8 @@ class SequenceTagger(ModelEstimator):
         Seeds the batches, the draws, the folds and the networks. None is the seed 0.
     n_jobs : int, default=None
         How many networks are fitted at once.
+    verbose : int, default=0
+        If positive, print how long the fit took.
 
     Attributes
     ----------
@@ -129,6 +132,7 @@ class SequenceTagger(ModelEstimator):
         },
         "loss": [StrOptions({"auto", "linear_core", "crf", "hinge"}), LinearCore],
         "n_negatives": [Interval(Integral, 1, None, closed="left")],
+        "verbose": ["verbose"],
     }
 
     vocabulary_: dict[str, int] | None
@@ -143,6 +147,7 @@ class SequenceTagger(ModelEstimator):
         device: DeviceLike = None,
         random_state: RandomStateLike = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
     ) -> None:
         self.estimator = estimator
         self.loss = loss
@@ -151,6 +156,7 @@ class SequenceTagger(ModelEstimator):
         self.device = device
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     @atomic_fit
     def fit(
@@ -189,9 +195,12 @@ class SequenceTagger(ModelEstimator):
         if self.loss == "auto":
             self.loss_ = "crf" if corpus.n_tags <= _MOST_CRF_TAGS else "linear_core"
         loss = chain_loss(self.loss_, self.n_negatives, corpus)
-        self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = fit_chain(
-            model, corpus, loss, folds, seed=seed, device=device, n_jobs=self.n_jobs
-        )
+        progress = Progress(self, {"X": X, "y": y})
+        with progress.step("fit"):
+            self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = fit_chain(
+                model, corpus, loss, folds, seed=seed, device=device, n_jobs=self.n_jobs
+            )
+        progress.finish()
         return self
 
     def predict(self, X: Any) -> NDArray[np.object_]:
