@@ -52,7 +52,7 @@ class ExampleFClassifier(LabelSetEstimator, MarginalEstimator):
         holds them, dense or sparse.
     metric : str or metric object, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", or such an object. With at most 12
-        labels, any metric of :mod:`sklearn_metro.metrics`.
+        labels, any metric of the counts, such as "mcc".
     method : {"auto", "independent", "surrogate", "multinomial", "powerset"}, \
 default="auto"
         "independent" models each label, and is exact if the labels are independent given
@@ -74,7 +74,7 @@ default="auto"
     random_state : int or RandomState, default=None
         Seeds the folds and the models. None is the seed 0.
     n_jobs : int, default=None
-        How many networks or wrapped classifiers are fitted at once.
+        How many networks, wrapped classifiers or blocks of labels are fitted at once.
     verbose : int, default=0
         If positive, print how long the fit took.
 

@@ -95,7 +95,7 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
     random_state : int or RandomState, default=None
         Seeds the folds and the model. None is the seed 0, so a default fit repeats.
     n_jobs : int, default=None
-        How many networks or wrapped classifiers are fitted at once.
+        How many networks, wrapped classifiers or blocks of labels are fitted at once.
     verbose : int, default=0
         If positive, print a line after each iteration.
 

@@ -165,7 +165,7 @@ class METROClassifier(MetroFitting):
         its held-out "score", the "n_samples" that it was cross-fitted on, and its
         "weight" in the result. ``pandas.DataFrame`` takes it.
     n_iter_ : int
-        The number of candidates tried.
+        The number of candidates tried, which may exceed ``max_iter``.
     n_features_in_ : int
         Number of features seen in :meth:`fit`.
     feature_names_in_ : ndarray of shape (n_features,)

@@ -90,7 +90,7 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
     random_state : int or RandomState, default=None
         Seeds the folds and the models. None is the seed 0.
     n_jobs : int, default=None
-        How many networks or wrapped classifiers are fitted at once.
+        How many networks, wrapped classifiers or blocks of labels are fitted at once.
     verbose : int, default=0
         If positive, print a line after each round of the level search.
 
