@@ -15,7 +15,8 @@ def training_monitor(scoring):
 def logged_scores(monitor, name):
     """Return the scores of each step."""
     log = monitor.get_logs()
-    return [row[name] for row in getattr(log, "train_scores", None) or log.data]
+    rows = getattr(log, "train_scores", None) or log.data
+    return [row[name] for row in rows if name in row]
 
 
 class Stopper(FitCallback):

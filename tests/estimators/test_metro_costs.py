@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn import config_context
-from sklearn.callback import ScoringMonitor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
@@ -20,6 +19,7 @@ from sklearn.svm import LinearSVC
 from sklearn_metro import METROClassifier
 from sklearn_metro.metrics import metric_score, metric_scorer
 from sklearn_metro.models import MLPModel
+from tests.callbacks import logged_scores, training_monitor
 from tests.data import imbalanced, matching_folds
 
 FEE, NAMES = 10.0, np.array(["legit", "fraud"])
@@ -169,11 +169,11 @@ def test_a_classifier_of_another_metric_can_be_judged_on_savings():
 
 
 def test_a_callback_can_score_the_model_so_far():
-    monitor = ScoringMonitor(scoring={"savings": metric_scorer("savings")})
+    monitor = training_monitor({"savings": metric_scorer("savings")})
     classifier = METROClassifier(metric="savings").set_callbacks(monitor)
     with config_context(enable_metadata_routing=True):
         classifier.fit(X, y, costs=COSTS)
-    scores = [row["savings"] for row in monitor.get_logs().data]
+    scores = logged_scores(monitor, "savings")
     assert classifier.score(X, y, costs=COSTS) in scores
 
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.callback import ScoringMonitor
 from sklearn.datasets import load_iris
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
@@ -23,6 +22,7 @@ from sklearn_metro import SurrogateClassifier
 from sklearn_metro._inputs import memory
 from sklearn_metro.losses import Hinge, LinearCore, MaxLoss, OneVsAllLoss
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
+from tests.callbacks import logged_scores, training_monitor
 from tests.data import matching_folds, rings
 from tests.production.fake_device import DEVICE, fake_device
 
@@ -226,8 +226,8 @@ def test_too_few_iterations_warn_once():
 
 
 def test_progress_is_printed_and_reaches_callbacks(capsys):
-    monitor = ScoringMonitor(scoring="accuracy")
+    monitor = training_monitor("accuracy")
     classifier = SurrogateClassifier(loss="gce", cv=2, verbose=1).set_callbacks(monitor)
     score = classifier.fit(X, Y).score(X, Y)
     assert capsys.readouterr().out.count("[SurrogateClassifier]") == 3
-    assert score in [row.get("accuracy") for row in monitor.get_logs().data]
+    assert score in logged_scores(monitor, "accuracy")

@@ -114,10 +114,11 @@ class _Functions(TorchFunctionMode):
 @contextmanager
 def fake_device():
     """Make "meta" the machine's accelerator, and count the traffic to and from it."""
-    traffic = Counter()
+    traffic, stream = Counter(), mock.Mock(is_capturing=lambda: False)
     with (
         mock.patch("torch.accelerator.current_accelerator", return_value=DEVICE),
         mock.patch("torch.accelerator.device_count", return_value=1),
+        mock.patch("torch.accelerator.current_stream", return_value=stream),
         mock.patch("torch.optim.adam._device_dtype_check_for_fused"),
         _Functions(),
         _Dispatch(traffic),
