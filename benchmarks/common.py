@@ -5,14 +5,17 @@ import multiprocessing
 import os
 import platform
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 _DEVICE = "SKLEARN_METRO_BENCHMARK_DEVICE"
 
@@ -74,6 +77,31 @@ def seconds(call: Callable[..., object], *args: Any, repeats: int = 1) -> float:
         call(*args)
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold torch, BLAS and OpenMP to one thread."""
+    threads = torch.get_num_threads()
+    try:
+        with threadpool_limits(1):
+            torch.set_num_threads(1)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def cpu_seconds(
+    call: Callable[..., Any], *args: Any, repeats: int = 1
+) -> tuple[float, Any]:
+    """Return the least CPU time of some calls on one thread, and the last result."""
+    times = []
+    with one_thread():
+        for _ in range(repeats):
+            start = time.process_time()
+            result = call(*args)
+            times.append(time.process_time() - start)
+    return min(times), result
 
 
 def memory(field: str, process: int | str = "self") -> int:

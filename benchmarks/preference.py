@@ -1,6 +1,5 @@
 """PreferenceRanker beside Bradley-Terry, and DPO beside SA-DPO, on DATA/preference."""
 
-import time
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import GroupKFold
-from threadpoolctl import threadpool_limits
 
 from benchmarks import common
 from benchmarks.preference_language_model import (
@@ -102,10 +100,10 @@ def embeddings(data: Path) -> None:
             for (train, test), method in product(
                 folds.split(X, groups=groups), credits
             ):
-                with threadpool_limits(1):
-                    start = time.process_time()
-                    weights = item_weights(method, X[train], groups[train])
-                    seconds[method] += (time.process_time() - start) / repeats / N_FOLDS
+                spent, weights = common.cpu_seconds(
+                    item_weights, method, X[train], groups[train]
+                )
+                seconds[method] += spent / repeats / N_FOLDS
                 credits[method][test] += credit((X[test, 0] - X[test, 1]) @ weights)
         table = (pd.DataFrame(credits) / repeats).assign(longer=longer_wins(records))
         best = table[list(PEERS)].mean().idxmax()

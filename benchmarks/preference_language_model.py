@@ -1,6 +1,5 @@
 """DPO beside SA-DPO, in a short fine-tuning of distilgpt2."""
 
-import time
 from collections import defaultdict
 from copy import deepcopy
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from benchmarks.common import cpu_seconds
 from examples.language_model import sa_dpo
 from examples.language_model.policy import load_policy
 
@@ -43,10 +43,12 @@ def fine_tuned_credits(train: list[Any], test: list[Any]) -> pd.DataFrame:
         ("DPO, uniform margin", uniform, 1.0),
         ("SA-DPO", steps, 1.0),
     ]:
-        model, clock = deepcopy(start), time.process_time()
-        losses = list(sa_dpo.fine_tune(model, reference, own_steps, margin=margin))
+        model = deepcopy(start)
+        seconds, losses = cpu_seconds(
+            list, sa_dpo.fine_tune(model, reference, own_steps, margin=margin)
+        )
         print(
-            f"{name}: {time.process_time() - clock:.0f} CPU seconds, loss from "
+            f"{name}: {seconds:.0f} CPU seconds, loss from "
             f"{losses[0]:.3f} to {np.mean(losses[-8:]):.3f} in the last 8 steps",
             flush=True,
         )

@@ -4,7 +4,6 @@ Every method is judged by the certificate or the attack in this file, which shar
 with the library.
 """
 
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from benchmarks.common import data_files, load, main, show
+from benchmarks.common import cpu_seconds, data_files, load, main, show
 from sklearn_metro import RobustClassifier
 from sklearn_metro.models import MLPModel
 
@@ -39,12 +38,6 @@ def digit_splits(n_splits: int) -> Iterator[list[Any]]:
     """Yield splits of the digits, with pixels in [0, 1]."""
     X, y = load_digits(return_X_y=True)
     return (split(X / 16, y, seed) for seed in range(n_splits))
-
-
-def timed(call: Callable[..., Any], *args: Any) -> tuple[Any, float]:
-    """Return a call's result and its CPU seconds."""
-    start = time.process_time()
-    return call(*args), time.process_time() - start
 
 
 def certified(model: Any, X: Any, y: Any, *, epsilon: float, limits: Any) -> float:
@@ -80,7 +73,7 @@ def linear_results(data: list[Any], epsilon: float, limits: Any) -> pd.DataFrame
     for name, method in methods.items():
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "RobustClassifier collapsed")
-            _, seconds = timed(method.fit, X, y)
+            seconds, _ = cpu_seconds(method.fit, X, y)
         results[name] = {
             "clean": np.mean(method.predict(X_test) == y_test),
             "certified": judge(method, X_test, y_test),
@@ -210,9 +203,11 @@ def network(folder: Path) -> None:
     runs = []
     for X, X_test, y, y_test in digit_splits(3):
         results = {}
-        peers = [timed(adversarial_training, X, y, rate, seed) for seed in range(3)]
+        peers = [
+            cpu_seconds(adversarial_training, X, y, rate, seed) for seed in range(3)
+        ]
         for name, size in {"peer": 1, "peer, three averaged": 3}.items():
-            members, seconds = zip(*peers[:size], strict=True)
+            seconds, members = zip(*peers[:size], strict=True)
             results[name] = attacked(members, X_test, y_test) | {
                 "seconds": sum(seconds)
             }
@@ -222,7 +217,7 @@ def network(folder: Path) -> None:
             "cv=0.15": ours(epsilon=EPSILON, cv=0.15),
             "epsilon=0": ours(epsilon=0),
         }.items():
-            _, seconds = timed(method.fit, X, y)
+            seconds, _ = cpu_seconds(method.fit, X, y)
             members = [partial(mlp_scores, member) for member in method.estimators_]
             own = method.estimate_robust_accuracy(X_test, y_test, epsilon=EPSILON)
             results[name] = attacked(members, X_test, y_test)

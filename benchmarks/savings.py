@@ -3,7 +3,6 @@
 DATA is not used.
 """
 
-import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -117,9 +116,7 @@ def compare(folder: Path) -> None:
         for train, test in splits(name):
             X, _, costs = test
             for method, fit in fitters.items():
-                start = time.process_time()
-                model = fit(train)
-                seconds = time.process_time() - start
+                seconds, model = common.cpu_seconds(fit, train)
                 told = keywords(costs) if fit is cs_threshold else {}
                 records.append(
                     (name, method, savings(model.predict(X, **told), test), seconds)

@@ -4,14 +4,12 @@ The data folder has a subfolder ``fashion-mnist`` with that set's four ``.gz`` f
 """
 
 import gzip
-import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import softmax
 from scipy.stats import truncnorm
 from sklearn import datasets
@@ -20,7 +18,6 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.parallel import Parallel, delayed
-from threadpoolctl import threadpool_limits
 
 from benchmarks import common
 from sklearn_metro import SurrogateClassifier
@@ -111,20 +108,6 @@ def noise(folder: Path) -> None:
     common.show("Penalties chosen", pd.crosstab(records["loss"], records["alpha"]))
 
 
-def cpu_seconds(call: Any, repeats: int = 1) -> tuple[float, Any]:
-    """Return the least CPU time of some calls on one thread, and the last result."""
-    times = []
-    with threadpool_limits(1):
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        for _ in range(repeats):
-            start = time.process_time()
-            result = call()
-            times.append(time.process_time() - start)
-        torch.set_num_threads(threads)
-    return min(times), result
-
-
 def large_problems() -> dict[str, tuple[Any, Any]]:
     """Return sets of 100,000 x 100 with 10 classes; the first is L-BFGS's best case."""
     rng = np.random.default_rng(0)
@@ -153,7 +136,9 @@ def speed(folder: Path) -> None:
         }
         for dtype in ("float64", "float32"):
             for label, method in methods.items():
-                seconds, _ = cpu_seconds(partial(method.fit, X.astype(dtype), y), 3)
+                seconds, _ = common.cpu_seconds(
+                    partial(method.fit, X.astype(dtype), y), repeats=3
+                )
                 error = np.abs(method.coef_ - exact.coef_).max()
                 shift = np.abs(method.predict_proba(X) - exact.predict_proba(X)).max()
                 records[name, dtype, label] = {
@@ -189,7 +174,7 @@ def defaults(folder: Path) -> None:
     cv, records = StratifiedKFold(5, shuffle=True, random_state=0), {}
     for name, (X, y) in sets.items():
         for label, method in methods.items():
-            seconds, scores = cpu_seconds(
+            seconds, scores = common.cpu_seconds(
                 partial(cross_val_score, method, X, y, cv=cv, scoring="accuracy")
             )
             records[name, label] = {

@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 import torch
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
-from benchmarks.common import device, main, show
+from benchmarks.common import device, main, one_thread, show
 from benchmarks.tagging_data import LAYERS, hidden_markov, measure, peers, read
 from sklearn_metro import SequenceTagger
 from sklearn_metro.models import LinearModel
@@ -125,6 +124,5 @@ def race(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
+    with one_thread():
         main(__doc__, {f.__name__: f for f in (crfsuite, corpora, steps, race)})

@@ -3,14 +3,13 @@
 import gzip
 import json
 import pickle
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn_crfsuite import CRF
-from threadpoolctl import threadpool_limits
+
+from benchmarks.common import cpu_seconds
 
 LAYERS = {"conll2000": "chunk", "ud_cs_cltt": "morph", "ud_hu_szeged": "morph"}
 
@@ -70,16 +69,11 @@ def accuracy(tags: list[list[str]], predicted: Any) -> float:
 
 def measure(tagger: Any, train: Corpus, test: Corpus) -> dict[str, float]:
     """Fit and predict on one thread, from feature dicts, and count CPU seconds."""
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
-        start = time.process_time()
-        tagger.fit(*train)
-        fitted = time.process_time()
-        predicted = tagger.predict(test[0])
-        done = time.process_time()
+    fit, _ = cpu_seconds(tagger.fit, *train)
+    predict, predicted = cpu_seconds(tagger.predict, test[0])
     return {
         "accuracy": accuracy(test[1], predicted),
-        "fit": fitted - start,
-        "predict": done - fitted,
+        "fit": fit,
+        "predict": predict,
         "MB": len(pickle.dumps(tagger)) / 1e6,
     }
