@@ -28,6 +28,12 @@ class Fold(NamedTuple):
     train: Rows
     test: Rows
 
+    @classmethod
+    def whole(cls, weight: NDArray[np.float64]) -> "Fold":
+        """Return the fold that trains on every row with weight, and holds none out."""
+        rows = np.flatnonzero(weight)
+        return cls(rows, rows[:0])
+
 
 def class_folds(
     cv: Any,

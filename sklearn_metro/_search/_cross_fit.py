@@ -1,6 +1,6 @@
 """Cross-fitting: train on each fold, and score the rows that it held out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -34,8 +34,7 @@ class CrossFit(NamedTuple):
 
     def mean(self) -> Blend:
         """Return the mean of the folds' fits, for the trainer to export."""
-        weights = np.full(len(self.states), 1 / len(self.states))
-        return Blend(self.states, weights, np.zeros(self.objective.n_outputs))
+        return Blend.mean(self.states, self.objective.n_outputs)
 
 
 class CrossFitter:
@@ -44,23 +43,23 @@ class CrossFitter:
     def __init__(
         self, model: Model, task: Task, folds: Sequence[Fold], seed: int
     ) -> None:
-        self.model, self._folds, self.seed = model, folds, seed
+        self.model, self.folds, self.seed = model, folds, seed
         self.task, self.trainer = task, model._trainer(task)
 
     @property
     def held_out_rows(self) -> Any:
         """The folds' held-out rows, one fold after another."""
-        return np.concatenate([fold.test for fold in self._folds])
+        return np.concatenate([fold.test for fold in self.folds])
 
     def with_labels(self, labels: Any) -> "CrossFitter":
         """Return a fitter of other labels, or of classes for None, on the same folds."""
         task = replace(self.task, labels=labels, monitor=None)
-        return CrossFitter(self.model, task, self._folds, self.seed)
+        return CrossFitter(self.model, task, self.folds, self.seed)
 
     def with_folds(self, folds: Sequence[Fold]) -> "CrossFitter":
         """Return a fitter on other folds, which shares the prepared data."""
         fitter = copy(self)
-        fitter._folds = folds
+        fitter.folds = folds
         return fitter
 
     def bytes_for(self, n_outputs: int, *, together: bool = False) -> int:
@@ -68,13 +67,13 @@ class CrossFitter:
 
         Outputs that must be solved ``together`` also need the solver's working copies.
         """
-        n_scores = sum(len(fold.test) for fold in self._folds)
+        n_scores = sum(len(fold.test) for fold in self.folds)
         n_weights = (
-            len(self._folds) * self.task.X.shape[1] if self.trainer.batched else 0
+            len(self.folds) * self.task.X.shape[1] if self.trainer.batched else 0
         )
         if together:
             n_scores, n_weights = (
-                4 * len(self._folds) * len(self.task.weight),
+                4 * len(self.folds) * len(self.task.weight),
                 16 * n_weights,
             )
         return 8 * n_outputs * (3 * n_scores + n_weights)
@@ -86,13 +85,23 @@ class CrossFitter:
         jobs = [
             Job(objective, fold, child_seed(self.seed, i), start and start.states[i])
             for objective, start in zip(objectives, starts, strict=True)
-            for i, fold in enumerate(self._folds)
+            for i, fold in enumerate(self.folds)
         ]
-        states, n_folds = self.trainer.fit(jobs), len(self._folds)
+        states, n_folds = self.trainer.fit(jobs), len(self.folds)
         return [
             CrossFit(objective, states[i * n_folds : (i + 1) * n_folds])
             for i, objective in enumerate(objectives)
         ]
+
+    def fit_penalties(
+        self,
+        objective: Objective,
+        alphas: Sequence[float | None],
+        start: CrossFit | None,
+    ) -> list[CrossFit]:
+        """Fit one objective at several penalties, all from the same start."""
+        objectives = [objective._replace(alpha=alpha) for alpha in alphas]
+        return self.fit(objectives, [start] * len(alphas))
 
     def tune_penalty(self, objective: Objective, negligible: float = 1e-3) -> CrossFit:
         """Fit a convex objective at the trainer's penalty of least held-out loss.
@@ -102,29 +111,45 @@ class CrossFitter:
         ever, and the decisions stay. A flat stretch is no reason to stop, since the
         signal may lie in a direction of small variance that only a weak penalty lets in.
         """
-        penalties = self.trainer.penalties
-        if len(penalties) == 1:
-            return self.fit([objective._replace(alpha=penalties[0])], [None])[0]
+        if len(self.trainer.penalties) == 1:
+            return next(self._walk(objective))
         path: list[tuple[float, CrossFit]] = []
-
-        def walk(alphas: Sequence[float | None], start: CrossFit | None) -> None:
-            objectives = [objective._replace(alpha=alpha) for alpha in alphas]
-            fits = self.fit(objectives, [start] * len(alphas))
-            path.extend((self.held_out_loss(fit), fit) for fit in fits)
 
         def strongest_of_the_best() -> CrossFit:
             least = min(loss for loss, _ in path)
             best = [fit for loss, fit in path if loss <= least + 1e-3 * abs(least)]
             return max(best, key=lambda fit: fit.objective.alpha)
 
-        for alpha in penalties:
-            walk([alpha], path[-1][1] if path else None)
-            loss = path[-1][0]
+        for fit in self._walk(objective):
+            path.append((loss := self.held_out_loss(fit), fit))
             if loss > 1.02 * min(loss for loss, _ in path) or loss < negligible:
                 break
         best = strongest_of_the_best()
-        walk([best.objective.alpha * 10**power for power in (0.5, -0.5)], best)
+        alphas = [best.objective.alpha * 10**power for power in (0.5, -0.5)]
+        fits = self.fit_penalties(objective, alphas, best)
+        path += [(self.held_out_loss(fit), fit) for fit in fits]
         return strongest_of_the_best()
+
+    def tune_briefly(self, objective: Objective) -> CrossFit:
+        """Walk as :meth:`tune_penalty` does, but only until a step does not help.
+
+        It takes a third of the time, and serves where decisions barely depend on the
+        penalty, as a router's do.
+        """
+        fits = self._walk(objective)
+        best = next(fits)
+        for fit in fits:
+            if self.held_out_loss(fit) > (1 - 3e-4) * self.held_out_loss(best):
+                break
+            best = fit
+        return best
+
+    def _walk(self, objective: Objective) -> Iterator[CrossFit]:
+        """Yield a fit at each of the trainer's penalties, continued from the one before."""
+        fit = None
+        for alpha in self.trainer.penalties:
+            (fit,) = self.fit_penalties(objective, [alpha], fit)
+            yield fit
 
     def held_out_loss(self, fit: CrossFit) -> float:
         """Return the weighted mean of a fit's own loss on the held-out rows."""
@@ -146,8 +171,7 @@ class CrossFitter:
 
         Not for networks, which need held-out rows to stop on.
         """
-        rows = np.flatnonzero(self.task.weight)
-        job = Job(fit.objective, Fold(rows, rows[:0]), self.seed, fit.states[0])
+        job = Job(fit.objective, Fold.whole(self.task.weight), self.seed, fit.states[0])
         return self.trainer.fit([job])[0]
 
     def sample(self) -> "CrossFitter | None":
@@ -168,7 +192,7 @@ class CrossFitter:
         kept &= task.weight > 0
         position = kept.cumsum() - 1
         folds = [
-            Fold(*(position[rows[kept[rows]]] for rows in fold)) for fold in self._folds
+            Fold(*(position[rows[kept[rows]]] for rows in fold)) for fold in self.folds
         ]
         sampled = replace(
             task,

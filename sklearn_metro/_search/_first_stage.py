@@ -102,9 +102,7 @@ def mean_scores(
     members: list[Any], X: Any, n_outputs: int, device: torch.device
 ) -> NDArray[np.float64]:
     """Return the mean of the scores that fitted models give to checked rows."""
-    weights = np.full(len(members), 1 / len(members))
-    blend = Blend(members, weights, np.zeros(n_outputs))
-    return blend_scores(blend, X, "classes", device)
+    return blend_scores(Blend.mean(members, n_outputs), X, "classes", device)
 
 
 def final_members(model: Model, fitter: CrossFitter, fit: CrossFit) -> list[Any]:

@@ -19,8 +19,7 @@ def fit_logistic(
     task = Task(terms, counts, labels=positive)
     # About one row's worth of penalty: enough only to keep separable rows finite.
     alpha = 1 / counts.sum()
-    everything = np.arange(len(terms))
     objective = MarginObjective.plain(np.arange(1))._replace(alpha=alpha)
-    job = Job(objective, Fold(everything, everything[:0]), seed, None)
+    job = Job(objective, Fold.whole(counts), seed, None)
     (solved,) = LinearModel(standardize=True, tol=1e-3)._trainer(task).fit([job])
     return np.append(solved.coef, solved.intercept)

@@ -34,8 +34,7 @@ class LabelModel(NamedTuple):
 
     def mean(self) -> Blend:
         """Return the mean of the models."""
-        weights = np.full(len(self.members), 1 / len(self.members))
-        return Blend(self.members, weights, np.zeros(len(self.priors)))
+        return Blend.mean(self.members, len(self.priors))
 
     def known_labels(self) -> NDArray[np.bool_]:
         """Say which labels were always or never on in the rows that trained the models."""

@@ -16,9 +16,7 @@ from ._judge import Judge
 from ._levels import SEARCHES, Level, Levels
 from ._marginals import tune_label_penalty
 from ._running_level import running_level_objective
-from ._search_base import Plan, Search, StopSearch
-
-__all__ = ["MetroSearch", "StopSearch"]
+from ._search_base import Plan, Search
 
 # The bounded losses, in the order in which they are continued, each with the multiples
 # of the logistic fit's penalty at which it is tried. They need the weaker penalties:

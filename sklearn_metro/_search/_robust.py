@@ -82,7 +82,7 @@ def refit_from_best_fold(fitter: CrossFitter, fit: CrossFit) -> CrossFit:
     best = int(np.argmax(list(map(_share, hits, weights))))
     start = fit._replace(states=[fit.states[best]])
     refit, objective = _refit(fitter, start), fit.objective
-    seen = objective.codes[fitter._folds[best].train]
+    seen = objective.codes[fitter.folds[best].train]
     if objective.loss.convex or np.isin(objective.codes, seen).all():
         return refit
     # A class that the fold never saw lies where the loss is flat, and would stay lost.

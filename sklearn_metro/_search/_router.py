@@ -23,7 +23,7 @@ from ..models._base import Model
 from ..models._objectives import RowObjective, Task
 from ._cross_fit import CrossFit, CrossFitter
 from ._first_stage import Opinion, final_members, mean_scores
-from ._router_log import WORTHWHILE, Log, Table, tune_briefly
+from ._router_log import WORTHWHILE, Log, Table
 
 # A reward for every action keeps the best router, and gives the loss a minimum even if
 # some action never pays.
@@ -103,8 +103,7 @@ def _best_of(
     alphas: list[Any],
     start: CrossFit | None,
 ) -> CrossFit:
-    objectives = [objective._replace(alpha=alpha) for alpha in alphas]
-    return min(fitter.fit(objectives, [start] * len(alphas)), key=fitter.held_out_loss)
+    return min(fitter.fit_penalties(objective, alphas, start), key=fitter.held_out_loss)
 
 
 class _Part(NamedTuple):
@@ -179,7 +178,7 @@ class RouterSearch:
             alphas = [share * strongest for share in _CONFIDENCE_PENALTIES]
             fit = _best_of(fitter, objective, alphas, None)
         else:
-            fit = tune_briefly(fitter, objective)
+            fit = fitter.tune_briefly(objective)
         return self._part(fitter, fit, earlier)
 
     def _continue(self, part: _Part, loss: CompSum, earlier: Table) -> _Part:

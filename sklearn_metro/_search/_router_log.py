@@ -17,7 +17,7 @@ from .._inputs.folds import Fold, Rows
 from .._tensors import CPU, to_tensor
 from ..models import LinearModel
 from ..models._objectives import RowObjective, Task
-from ._cross_fit import CrossFit, CrossFitter
+from ._cross_fit import CrossFitter
 from ._first_stage import Opinion, final_members, mean_scores
 
 Table = NDArray[np.float64]
@@ -26,7 +26,6 @@ Table = NDArray[np.float64]
 _POOLING = 1e-3
 #: The share of the held-out loss that the features must save to be worth using.
 WORTHWHILE = 2e-3
-_PROGRESS = 3e-4
 _OWN_FOLDS = 5
 
 
@@ -60,26 +59,6 @@ def folds_within(
         Fold(np.flatnonzero(part != i), np.flatnonzero(part == i))
         for i in np.unique(part)
     ]
-
-
-def tune_briefly(fitter: CrossFitter, objective: RowObjective) -> CrossFit:
-    """Walk down the trainer's penalties until one does not help.
-
-    A router's choices barely depend on the penalty, so the full search of
-    ``CrossFitter.tune_penalty`` would triple its time for nothing.
-    """
-    penalties = fitter.trainer.penalties
-    (best,) = fitter.fit([objective._replace(alpha=penalties[0])], [None])
-    if len(penalties) == 1:
-        return best
-    least = fitter.held_out_loss(best)
-    for alpha in penalties[1:]:
-        (fit,) = fitter.fit([objective._replace(alpha=alpha)], [best])
-        loss = fitter.held_out_loss(fit)
-        if loss > (1 - _PROGRESS) * least:
-            break
-        best, least = fit, loss
-    return best
 
 
 def errors_and_costs(log: Log, error_cost: Table, seed: int) -> tuple[Table, Table]:
@@ -150,7 +129,7 @@ def _with_specialities(log: Log, targets: Table, seed: int) -> Table:
     model, logits = LinearModel(), np.hsplit(targets, 3)[2]
     fitter = CrossFitter(model, Task(log.features, log.weight), log.folds, seed)
     objective = RowObjective(_loss_where_seen, targets, logits.shape[1])
-    fit, rows = tune_briefly(fitter, objective), fitter.held_out_rows
+    fit, rows = fitter.tune_briefly(objective), fitter.held_out_rows
     before = objective.row_losses(to_tensor(np.zeros_like(logits[rows])), rows)
     limit = (1 - WORTHWHILE) * np.average(before.numpy(), weights=log.weight[rows])
     if fitter.held_out_loss(fit) > limit:

@@ -57,7 +57,7 @@ class RowCostSearch(MetroSearch):
         make_judge: Callable[[Metric], Judge],
     ) -> None:
         self._plain_fitter, self._metric, self._costs = plain, metric, costs
-        task, folds, (miss, alarm) = plain.task, plain._folds, regrets(costs)
+        task, folds, (miss, alarm) = plain.task, plain.folds, regrets(costs)
         saved = np.where(task.labels, miss, -alarm)
         cheaper, stake = saved > 0, np.abs(saved)
         if any(not saved[f.train].min() < 0 < saved[f.train].max() for f in folds):

@@ -96,9 +96,9 @@ def continue_from(
     """Fit an objective that is not convex from a convex fit, near that fit's penalty."""
     alpha = start.objective.alpha
     if len(fitter.trainer.penalties) == 1:
-        return fitter.fit([objective._replace(alpha=alpha)], [start])[0]
-    tried = [objective._replace(alpha=alpha * factor) for factor in _PENALTY_FACTORS]
-    fits = fitter.fit(tried, [start] * len(tried))
+        return fitter.fit_penalties(objective, [alpha], start)[0]
+    alphas = [alpha * factor for factor in _PENALTY_FACTORS]
+    fits = fitter.fit_penalties(objective, alphas, start)
     rows = fitter.held_out_rows
     scores = np.array([accuracy(target, fit.held_out(), rows) for fit in fits])
     return fits[int(np.isclose(scores, scores.max(), rtol=1e-9, atol=0).argmax())]

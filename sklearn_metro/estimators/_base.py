@@ -24,17 +24,21 @@ FitMethod = TypeVar("FitMethod", bound=Callable[..., Any])
 # and models are left to their own look-ups, which list what is possible.
 SHARED_CONSTRAINTS: dict[str, Any] = {
     "estimator": "no_validation",
-    "metric": "no_validation",
     "cv": [
         Interval(Integral, 2, None, closed="left"),
         Interval(RealNotInt, 0, 1, closed="neither"),
         HasMethods(["split", "get_n_splits"]),
         Iterable,
     ],
-    "zero_division": [Options(Real, {0.0, 1.0})],
     "device": [str, torch.device, None],
     "random_state": ["random_state"],
     "n_jobs": [Integral, None],
+    "verbose": ["verbose"],
+}
+METRIC_CONSTRAINTS: dict[str, Any] = {
+    **SHARED_CONSTRAINTS,
+    "metric": "no_validation",
+    "zero_division": [Options(Real, {0.0, 1.0})],
 }
 
 

@@ -177,10 +177,7 @@ class TwoStageDeferral(DeferringClassifier):
     }
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{
-            name: SHARED_CONSTRAINTS[name]
-            for name in ("estimator", "cv", "device", "random_state", "n_jobs")
-        },
+        **SHARED_CONSTRAINTS,
         "experts": ["array-like", None],
         "router": "no_validation",
         "router_input": [StrOptions({"auto", "confidence", "all"})],
@@ -192,7 +189,6 @@ class TwoStageDeferral(DeferringClassifier):
         "setting": [StrOptions({"predictor_rejector", "score_based"})],
         "loss": [StrOptions(set(COMP_SUM_LOSSES))],
         "q": [Interval(Real, 0, 1, closed="right")],
-        "verbose": ["verbose"],
     }
 
     _model_parameters = ("estimator", "router")

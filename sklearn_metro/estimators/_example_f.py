@@ -28,7 +28,7 @@ from ..metrics._names import MetricLike, get_metric
 from ..models import LinearModel
 from ..models._objectives import dense
 from ..models._resolve import resolve_label_model
-from ._base import SHARED_CONSTRAINTS, atomic_fit
+from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._label_base import BLOCK_SCORES, LabelSetEstimator
 from ._marginal_base import MarginalEstimator
 from ._progress import Progress
@@ -136,9 +136,8 @@ default="auto"
     __metadata_request__score: ClassVar = {"sample_weight": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SHARED_CONSTRAINTS,
+        **METRIC_CONSTRAINTS,
         "method": [StrOptions({"auto", *ENCODINGS})],
-        "verbose": ["verbose"],
     }
 
     def __init__(

@@ -18,20 +18,19 @@ from ..metrics._base import Metric
 from ..metrics._names import MetricLike
 from ..metrics._operating import OperatingPoint
 from ..models._base import Model
-from ..models._resolve import require
-from ._base import SHARED_CONSTRAINTS, ModelEstimator
+from ..models._resolve import require, require_our_loss
+from ._base import METRIC_CONSTRAINTS, ModelEstimator
 from ._progress import Progress
 
 AnySearch = TypeVar("AnySearch", bound=Search[Any])
 
 LEVEL_CONSTRAINTS: dict[str, Any] = {
-    **SHARED_CONSTRAINTS,
+    **METRIC_CONSTRAINTS,
     "loss": "no_validation",
     "search": [StrOptions({"auto", "threshold", *SEARCHES})],
     "tune_threshold": [StrOptions({"auto"}), "boolean"],
     "max_iter": [Interval(Integral, 1, None, closed="left")],
     "tol": [Interval(Real, 0, None, closed="left")],
-    "verbose": ["verbose"],
 }
 
 
@@ -56,13 +55,12 @@ class LevelEstimator(ModelEstimator):
         """Check that the settings agree with each other and with the model."""
         loss = None if self.loss == "auto" else find_loss(self.loss)
         search = self.search
-        use_ours = "Use a LinearModel, MLPModel, TorchModel or skorch net, or leave"
         if loss is not None:
             asker = f"loss={self.loss!r} must be trained here"
-            require(model, "loss", asker, f"{use_ours} loss='auto'.")
+            require_our_loss(model, asker, "leave loss='auto'")
         if form == "literal":
             asker = "form='literal' must be trained here"
-            require(model, "loss", asker, f"{use_ours} form='reduced'.")
+            require_our_loss(model, asker, "leave form='reduced'")
         if search in SEARCHES:
             asker = f"search={search!r} trains with costs"
             require(model, "costs", asker, "Use search='threshold'.")

@@ -21,7 +21,7 @@ from .._inputs.weights import as_row_counts, check_length, check_sample_weight
 from .._search._frank_wolfe import STEPS, FrankWolfe, Iteration, Settings
 from .._search._frank_wolfe_objective import COUNTS
 from .._search._frank_wolfe_rows import TuningRows
-from .._search._metro import StopSearch
+from .._search._search_base import StopSearch
 from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
 from .._top_k import indicator, rank_labels
 from ..decoding import madow_sample
@@ -30,7 +30,7 @@ from ..metrics._at_k_scores import tally_predictions
 from ..metrics._propensity import label_propensities
 from ..metrics._scorers import fitted_attribute
 from ..models._wrapped._scores import is_frozen
-from ._base import SHARED_CONSTRAINTS, atomic_fit
+from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._marginal_base import MarginalEstimator
 from ._progress import Progress
 
@@ -167,7 +167,7 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
     __metadata_request__score: ClassVar = {"sample_weight": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SHARED_CONSTRAINTS,
+        **METRIC_CONSTRAINTS,
         "k": [Interval(Integral, 1, None, closed="left")],
         "counts": [StrOptions(set(COUNTS))],
         "smoothing": [Interval(Real, 0, None, closed="left")],
@@ -179,7 +179,6 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
             StrOptions({"auto"}),
             None,
         ],
-        "verbose": ["verbose"],
     }
 
     slopes_: NDArray[np.float64]

@@ -39,7 +39,7 @@ from ..losses._preference import has_link, win_probability
 from ..models._base import Blend
 from ..models._objectives import Task
 from ..models._pairs import PairModel
-from ..models._resolve import blend_scores, require, resolve_model
+from ..models._resolve import blend_scores, require_our_loss, resolve_model
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit, only_model
 from ._progress import Progress
 
@@ -155,14 +155,10 @@ default="cosine"
     __metadata_request__score: ClassVar = {"sample_weight": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{
-            name: SHARED_CONSTRAINTS[name]
-            for name in ("estimator", "cv", "device", "random_state", "n_jobs")
-        },
+        **SHARED_CONSTRAINTS,
         "loss": "no_validation",
         "margin": [Interval(Real, 0, None, closed="left")],
         "distance": [StrOptions({"precomputed", *DISTANCES}), callable],
-        "verbose": ["verbose"],
     }
 
     classes_: NDArray[Any]
@@ -226,8 +222,7 @@ default="cosine"
             The fitted estimator. If fitting fails, it is left as it was.
         """
         model, loss = resolve_model(self.estimator), get_loss(self.loss)
-        cure = "Use a LinearModel, MLPModel, TorchModel or skorch net."
-        require(model, "loss", "A scorer must be trained on both items at once", cure)
+        require_our_loss(model, "A scorer must be trained on both items at once")
         if not loss.convex:
             raise ValueError(
                 f"loss={self.loss!r} is not convex, and a margin moves the start of "
@@ -250,8 +245,7 @@ default="cosine"
 
         won, monitor = np.ones(len(pairs), bool), partial(held_out_accuracy, weight)
         task = Task(pairs, weight, weighted, won, None, monitor, device, self.n_jobs)
-        rows = np.flatnonzero(weight)
-        fitter = CrossFitter(PairModel(model), task, [Fold(rows, rows[:0])], seed)
+        fitter = CrossFitter(PairModel(model), task, [Fold.whole(weight)], seed)
         trainer = fitter.trainer
         searches = len(trainer.penalties) > 1
         if searches or not trainer.batched:
@@ -414,8 +408,7 @@ default="cosine"
         return self._scores(items[1::2]) - self._scores(items[0::2])
 
     def _scores(self, items: Any) -> NDArray[np.float64]:
-        n_models = len(self.estimators_)
-        blend = Blend(self.estimators_, np.full(n_models, 1 / n_models), np.zeros(1))
+        blend = Blend.mean(self.estimators_, 1)
         return blend_scores(blend, items, "binary", self._prediction_device())[:, 0]
 
     def __sklearn_tags__(self) -> Tags:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._search._metro import StopSearch
+from .._search._search_base import StopSearch
 
 
 class Progress:

@@ -47,6 +47,7 @@ from ..models._resolve import (
     blend_scores,
     check_fitted_features,
     require,
+    require_our_loss,
     resolve_model,
 )
 from ..models._scaling import feature_moments
@@ -202,16 +203,12 @@ class RobustClassifier(BlendClassifier):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{
-            name: SHARED_CONSTRAINTS[name]
-            for name in ("estimator", "cv", "device", "random_state", "n_jobs")
-        },
+        **SHARED_CONSTRAINTS,
         "epsilon": [StrOptions({"auto"}), Interval(Real, 0, None, closed="left")],
         "norm": [StrOptions({"inf"}), Options(Real, {1, 2, math.inf})],
         "feature_budgets": ["array-like", dict, None],
         "feature_limits": ["array-like", None],
         "loss": "no_validation",
-        "verbose": ["verbose"],
     }
 
     def __init__(
@@ -311,8 +308,7 @@ class RobustClassifier(BlendClassifier):
         return self
 
     def _check_loss(self, model: Model) -> MarginLoss | SmoothAdversarialLoss:
-        cure = "Use a LinearModel, MLPModel, TorchModel or skorch net."
-        require(model, "loss", "RobustClassifier trains with a worst-case loss", cure)
+        require_our_loss(model, "RobustClassifier trains with a worst-case loss")
         asker = f"loss={self.loss!r} "
         if isinstance(self.loss, SmoothAdversarialLoss):
             cure = "Use loss='auto', which is exact, or estimator=MLPModel()."
@@ -369,8 +365,7 @@ class RobustClassifier(BlendClassifier):
     ) -> CrossFit:
         has_choice = not loss.convex or len(fitter.trainer.penalties) > 1
         if not has_choice:
-            rows = np.flatnonzero(target.weight)
-            fitter = fitter.with_folds([Fold(rows, rows[:0])])
+            fitter = fitter.with_folds([Fold.whole(target.weight)])
         with progress.step("convex fit"):
             fit = convex_fit(fitter, loss, self._ball(), target)
         if not has_choice:

@@ -30,7 +30,7 @@ from .._search._surrogate import (
 from .._tensors import DeviceLike
 from ..losses._surrogate import LossLike, check_surrogate, is_cross_entropy
 from ..models._objectives import Task
-from ..models._resolve import require, resolve_model
+from ..models._resolve import require_our_loss, resolve_model
 from ._base import SHARED_CONSTRAINTS, atomic_fit
 from ._class_base import BlendClassifier
 from ._progress import Progress
@@ -143,12 +143,8 @@ class SurrogateClassifier(BlendClassifier):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{
-            name: SHARED_CONSTRAINTS[name]
-            for name in ("estimator", "cv", "device", "random_state", "n_jobs")
-        },
+        **SHARED_CONSTRAINTS,
         "loss": "no_validation",
-        "verbose": ["verbose"],
     }
 
     def __init__(
@@ -198,8 +194,7 @@ class SurrogateClassifier(BlendClassifier):
             The fitted estimator. If fitting fails, it is left as it was.
         """
         model, loss = resolve_model(self.estimator), check_surrogate(self.loss)
-        cure = "Use a LinearModel, MLPModel, TorchModel or skorch net."
-        require(model, "loss", f"loss={self.loss!r} must be trained here", cure)
+        require_our_loss(model, f"loss={self.loss!r} must be trained here")
         device, weighted = self._check_model(model, sample_weight)
 
         checked = model._check_features(self, X, reset=True)
@@ -216,18 +211,17 @@ class SurrogateClassifier(BlendClassifier):
             device,
             self.n_jobs,
         )
-        rows = np.flatnonzero(target.weight)
-        folds: Sequence[Fold] = [Fold(rows, rows[:0])]
+        whole = Fold.whole(target.weight)
         fitter = on_all_rows = CrossFitter(
-            model, task, folds, get_seed(self.random_state)
+            model, task, [whole], get_seed(self.random_state)
         )
         trainer = fitter.trainer
         searches = len(trainer.penalties) > 1
         if searches or not trainer.batched:
-            folds = self._folds(fitter, target, groups)
-            fitter = fitter.with_folds(folds)
+            fitter = fitter.with_folds(self._folds(fitter, target, groups))
         check_memory(
-            (2 * len(rows) + 32 * len(fitter.held_out_rows)) * len(target.classes),
+            (2 * len(whole.train) + 32 * len(fitter.held_out_rows))
+            * len(target.classes),
             f"Scoring {len(target.codes):,} rows for {len(target.classes):,} classes",
             "Check that y holds classes, or use fewer rows.",
         )
@@ -244,7 +238,7 @@ class SurrogateClassifier(BlendClassifier):
             with progress.step("refit"):
                 # The first fold's fit is the start, unless it never saw some class.
                 start: CrossFit | None = fit
-                if not is_seen(rows, folds[0], target).all():
+                if not is_seen(whole.train, fitter.folds[0], target).all():
                     start = None
                     if convex is not None:
                         (start,) = on_all_rows.fit([first.objective], [None])

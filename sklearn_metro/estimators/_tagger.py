@@ -126,13 +126,9 @@ class SequenceTagger(ModelEstimator):
     __metadata_request__score: ClassVar = {"sample_weight": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{
-            name: SHARED_CONSTRAINTS[name]
-            for name in ("estimator", "cv", "device", "random_state", "n_jobs")
-        },
+        **SHARED_CONSTRAINTS,
         "loss": [StrOptions({"auto", "linear_core", "crf", "hinge"}), LinearCore],
         "n_negatives": [Interval(Integral, 1, None, closed="left")],
-        "verbose": ["verbose"],
     }
 
     vocabulary_: dict[str, int] | None
@@ -298,9 +294,7 @@ class SequenceTagger(ModelEstimator):
             return self.classes_[:0]
         members, n_tags = self.estimators_, len(self.classes_)
         tokens = self._tokens(sequences, lengths, members[0], reset=False)
-        blend = Blend(
-            members, np.full(len(members), 1 / len(members)), np.zeros(n_tags)
-        )
+        blend = Blend.mean(members, n_tags)
         device = self._prediction_device()
         transitions = to_tensor(self.transitions_, torch.float32, device)
         codes = np.empty(lengths.sum(), dtype=np.intp)

@@ -58,6 +58,12 @@ class Blend(NamedTuple):
     weights: NDArray[np.float64]
     offset: NDArray[np.float64]
 
+    @classmethod
+    def mean(cls, members: list[Any], n_outputs: int) -> "Blend":
+        """Return the plain mean of some models."""
+        weights = np.full(len(members), 1 / len(members))
+        return cls(members, weights, np.zeros(n_outputs))
+
 
 class Trainer(ABC, Generic[State]):
     """Fits one model to one task, any number of times."""

@@ -111,9 +111,9 @@ class MLPModel(AdamModel):
                 f"hidden_layer_sizes must hold positive integers; got {hidden}."
             )
         widths = [math.prod(X.shape[1:]), *hidden, n_outputs]
-        # Each weight has a gradient, Adam's two moments, and a copy from the best epoch.
+        # Each weight has a gradient, Adam's two moments, a running average and a best copy.
         check_memory(
-            20 * sum(map(math.prod, pairwise(widths))),
+            24 * sum(map(math.prod, pairwise(widths))),
             f"A network with layers of {widths} units",
             "Use smaller hidden_layer_sizes, or fewer features.",
         )

@@ -88,6 +88,14 @@ def require(model: Model, ability: str, asker: str, cure: str) -> None:
         raise ValueError(f"{asker}, but {model._lacks[ability]}. {cure}")
 
 
+def require_our_loss(model: Model, asker: str, otherwise: str = "") -> None:
+    """Refuse a model that can train only its own loss; ``otherwise`` is a second cure."""
+    cure = "Use a LinearModel, MLPModel, TorchModel or skorch net"
+    require(
+        model, "loss", asker, f"{cure}, or {otherwise}." if otherwise else f"{cure}."
+    )
+
+
 def check_fitted_features(blend: Blend, owner: BaseEstimator, X: Any) -> Any:
     """Check X as the fitted models read it, even if ``estimator`` was set anew since."""
     member = blend.members[0]
