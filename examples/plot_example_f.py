@@ -39,7 +39,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from sklearn_metro import ExampleFClassifier
-from sklearn_metro.metrics import fbeta_score
+from sklearn_metro.metrics import metric_score
 
 classifier = ExampleFClassifier().fit(X, Y)
 peer = OneVsRestClassifier(LogisticRegression(max_iter=1000)).fit(X, Y)
@@ -58,7 +58,7 @@ import matplotlib.pyplot as plt
 thresholds = np.linspace(0.1, 0.6, 26)
 _, ax = plt.subplots(layout="constrained")
 for name, P in probabilities.items():
-    curve = [fbeta_score(Y_test, t < P, average="samples") for t in thresholds]
+    curve = [metric_score(Y_test, t < P, average="samples") for t in thresholds]
     ax.plot(thresholds, curve, label=name)
 ax.axhline(classifier.score(X_test, Y_test), color="black", label="ExampleFClassifier")
 ax.set(xlabel="threshold", ylabel="test F1, averaged over the rows")

@@ -6,7 +6,6 @@ row of each class, and a comp-sum loss with those weights is consistent for thes
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from .._tensors import to_numpy, to_tensor
 from ..decoding._offsets import expected_gains
-from ..losses._comp_sum import COMP_SUM_LOSSES, CompSum
+from ..losses._comp_sum import CompSum
 from ..models._objectives import RowObjective
 from ._candidates import Candidate, best_index
 from ._class_judge import ClassJudge
@@ -33,16 +32,6 @@ _WEAKER = 0.1
 # The standard errors by which a trained rule must beat that of least expected cost, which
 # has nothing tuned on the held-out rows.
 _HANDICAP = 0.5
-
-
-def get_class_loss(loss: Any) -> CompSum:
-    """Return the loss of many classes that a name stands for."""
-    if not isinstance(loss, str) or loss not in COMP_SUM_LOSSES:
-        raise ValueError(
-            f"With more than two classes, loss must be 'auto' or one of {COMP_SUM_LOSSES}; "
-            f"got {loss!r}."
-        )
-    return CompSum(loss)
 
 
 class ClassSearch(Search[ClassJudge]):

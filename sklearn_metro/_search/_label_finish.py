@@ -20,12 +20,11 @@ _CERTAIN = 1000.0
 
 
 class Finished(NamedTuple):
-    """A blend of states, its recalibration, and its thresholds and metric after that."""
+    """A blend of states, its recalibration, and its thresholds and report after that."""
 
     blend: Blend
     calibration: NDArray[np.float64]
     thresholds: NDArray[np.float64]
-    value: float
     report: HeldOut
 
 
@@ -35,12 +34,9 @@ def finish(
     """Return the classifier. That of a named loss is left exactly as it was trained."""
     n_labels = len(prior_scores)
     if search.plan.loss is not None or not search.judge.tune_threshold:
-        value = search.candidates[outcome.best].verdict.value
         flagged = torch.cat([block > 0 for _, block in search.held_out_blocks(outcome)])
         report = label_report(search.fitter, search.judge, flagged)
-        return Finished(
-            outcome.blend, IDENTITY.copy(), np.zeros(n_labels), value, report
-        )
+        return Finished(outcome.blend, IDENTITY.copy(), np.zeros(n_labels), report)
 
     fitter = search.fitter
     states, weights, offset, held_out = [], [], np.zeros(n_labels), torch.zeros(())
@@ -73,4 +69,4 @@ def finish(
     blend = Blend(states, np.array(weights), offset)
     flagged = calibrated > to_tensor(verdict.thresholds, calibrated.dtype)
     report = label_report(fitter, judge, flagged)
-    return Finished(blend, calibration, verdict.thresholds, verdict.value, report)
+    return Finished(blend, calibration, verdict.thresholds, report)

@@ -12,7 +12,8 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..losses import CompSumLoss
+from ..losses import CompSumLoss, MarginLoss
+from ..losses._comp_sum import get_comp_sum
 from ..losses._cost_sensitive import ZERO_ONE, surrogate_weights
 from ._bound import ConsistencyBound
 from ._consistency import consistency_bound
@@ -100,11 +101,10 @@ def label_set_bound(
 
 
 def deferral_bound(
-    loss: str = "logistic",
+    loss: str | MarginLoss = "logistic",
     *,
     n_actions: int,
     total_reward: float,
-    q: float = 0.7,
     score_limit: float | None = None,
 ) -> ConsistencyBound:
     """Return the bound that a router's surrogate puts on the deferral loss.
@@ -116,7 +116,8 @@ def deferral_bound(
 
     Parameters
     ----------
-    loss : {"logistic", "exponential", "gce", "mae"}, default="logistic"
+    loss : {"logistic", "exponential", "gce", "mae"} or GeneralizedCrossEntropy, \
+default="logistic"
         The router's loss.
     n_actions : int
         The number of scores: one for the model and one for each expert.
@@ -124,8 +125,6 @@ def deferral_bound(
         The expected sum of a row's rewards, or any larger number. For a table of costs it
         is ``(costs.max(1, keepdims=True) - costs).sum(1).mean()``. For the single-stage
         softmax loss it is 1 plus the sum of the experts' accuracies.
-    q : float, default=0.7
-        The exponent of "gce", in (0, 1].
     score_limit : float, default=None
         The largest size of a score, all of them learned; None for no limit.
 
@@ -146,7 +145,8 @@ def deferral_bound(
         raise ValueError(
             f"total_reward must be a number above 0; got {total_reward!r}."
         )
+    member = get_comp_sum(loss)
     bound = consistency_bound(
-        CompSumLoss(loss, q), n_classes=n_actions, score_limit=score_limit
+        CompSumLoss(member.name, member.q), n_classes=n_actions, score_limit=score_limit
     )
     return bound._scaled(float(total_reward))

@@ -41,6 +41,8 @@ METRIC_CONSTRAINTS: dict[str, Any] = {
     "zero_division": [Options(Real, {0.0, 1.0})],
 }
 
+_WHOLE_VALUES = {"loss": "loss=LinearCore(tau=0.5)", "metric": "metric=FBeta(beta=2)"}
+
 
 def atomic_fit(fit: FitMethod) -> FitMethod:
     """Validate the parameters and fit; on any failure, restore the state before."""
@@ -50,8 +52,9 @@ def atomic_fit(fit: FitMethod) -> FitMethod:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         before = vars(self).copy()
         # What an earlier fit with other settings left would be stale.
-        for name in [name for name in before if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
+        for name in before:
+            if name.endswith("_") and not name.startswith("__"):
+                delattr(self, name)
         try:
             with torch.inference_mode(False):
                 return validated(self, *args, **kwargs)
@@ -68,6 +71,7 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
 
     estimator: Any
     device: DeviceLike
+    estimators_: list[Any]
     #: The parameters that hold a model, and for which None means a linear one.
     _model_parameters: ClassVar[tuple[str, ...]] = ("estimator",)
 
@@ -84,12 +88,28 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         self : object
             The estimator.
         """
+        for name, _, part in (key.partition("__") for key in params):
+            if part and name in ("loss", "metric") and hasattr(self, name):
+                raise ValueError(
+                    f"{name}__{part} cannot be set, since a {name} is one value. Set "
+                    f"{name} itself, as in {_WHOLE_VALUES[name]}; a grid can list several."
+                )
         for name in self._model_parameters:
             nested = any(key.startswith(f"{name}__") for key in params)
             if nested and params.get(name, getattr(self, name)) is None:
                 params[name] = LinearModel()
         super().set_params(**params)
         return self
+
+    @property
+    def estimator_(self) -> Any:
+        """The fitted model, if there is just one."""
+        first, *others = self.estimators_ or [[]]
+        if others or isinstance(first, list):
+            raise AttributeError(
+                f"This {type(self).__name__} holds no single model; see estimators_."
+            )
+        return first
 
     def _check_model(
         self, model: Model, sample_weight: Any
@@ -118,12 +138,3 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         except TypeError:  # Tags are read before fit, which explains what is wrong.
             return tags
         return tags
-
-
-def only_model(estimators: list[Any]) -> Any:
-    """Return the value of ``estimator_``, which exists if no models are averaged."""
-    if len(estimators) > 1:
-        raise AttributeError(
-            f"This estimator averages {len(estimators)} models; they are in estimators_."
-        )
-    return estimators[0]

@@ -13,7 +13,7 @@ from ..models import LinearModel
 from ..models._base import Blend
 from ..models._objectives import Outputs
 from ..models._resolve import blend_scores, check_fitted_features
-from ._base import ModelEstimator, only_model
+from ._base import ModelEstimator
 
 
 class BlendClassifier(ClassifierMixin, ModelEstimator):
@@ -27,9 +27,8 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
     __metadata_request__score: ClassVar = {"sample_weight": True}
 
     classes_: NDArray[Any]
-    estimators_: list[Any]
-    estimator_weights_: NDArray[np.float64]
-    offset_: Any
+    _weights_: NDArray[np.float64]
+    _offset_: Any
 
     @staticmethod
     def _blend_attributes(blend: Blend) -> dict[str, Any]:
@@ -37,14 +36,14 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
         members, weights, offset = blend
         return {
             "estimators_": members,
-            "estimator_weights_": weights,
-            "offset_": offset if len(offset) > 1 else float(offset[0]),
+            "_weights_": weights,
+            "_offset_": offset if len(offset) > 1 else float(offset[0]),
         }
 
     def _blend(self) -> Blend:
         check_is_fitted(self, "estimators_")
-        offset = np.atleast_1d(self.offset_)
-        return Blend(self.estimators_, self.estimator_weights_, offset)
+        offset = np.atleast_1d(self._offset_)
+        return Blend(self.estimators_, self._weights_, offset)
 
     def _scores(self, X: Any) -> NDArray[np.float64]:
         """Check X, and return the blend's scores, of shape (n_samples, n_outputs)."""
@@ -83,7 +82,9 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
         ndarray of shape (n_samples,)
             Labels from ``classes_``.
         """
-        scores = self.decision_function(X)
+        return self._decide(self.decision_function(X))
+
+    def _decide(self, scores: NDArray[np.float64]) -> NDArray[Any]:
         codes = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)
         return np.asarray(self.classes_[codes])
 
@@ -123,11 +124,6 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
         if set(distinct_labels(labels)).isdisjoint(self.classes_.tolist()):
             check_known_labels(labels, self.classes_)
         return labels, check_sample_weight(sample_weight, n_rows)
-
-    @property
-    def estimator_(self) -> Any:
-        """The fitted model, if there is just one."""
-        return only_model(self.estimators_)
 
     @property
     def coef_(self) -> NDArray[np.float64]:

@@ -36,7 +36,8 @@ from ..decoding._routing import (
     caution_price,
     share_at_price,
 )
-from ..losses._comp_sum import COMP_SUM_LOSSES, CompSum
+from ..losses import MarginLoss
+from ..losses._comp_sum import get_comp_sum
 from ..metrics._deferral import action_report
 from ..models._base import Model
 from ..models._objectives import Task
@@ -99,10 +100,9 @@ class TwoStageDeferral(DeferringClassifier):
     setting : {"predictor_rejector", "score_based"}, default="predictor_rejector"
         What the experts' scores must beat: zero, or the first stage's largest
         log-probability.
-    loss : {"logistic", "exponential", "gce", "mae"}, default="logistic"
+    loss : {"logistic", "exponential", "gce", "mae"} or GeneralizedCrossEntropy, \
+default="logistic"
         The router's surrogate; see :func:`~sklearn_metro.losses.two_stage_deferral_loss`.
-    q : float, default=0.7
-        The exponent of "gce", in (0, 1].
     cv : int, float, splitter or iterable of (train, test), default=5
         The folds of both stages: a number of shuffled, stratified folds, a share of rows
         to hold out once, or the folds themselves. Unless the first stage is frozen, the
@@ -128,6 +128,8 @@ class TwoStageDeferral(DeferringClassifier):
     estimators_ : list
         The fitted first stage: one model, or a network's fold models, which are averaged.
         Unless frozen, it knows the classes by their positions in ``classes_``.
+    estimator_ : model
+        The fitted model, if there is just one.
     routers_ : dict of list
         The router's fitted models, by what they read: "confidence" or "all".
     router_input_ : str
@@ -187,8 +189,7 @@ class TwoStageDeferral(DeferringClassifier):
         "abstain_cost": [Interval(Real, 0, None, closed="left"), None],
         "abstain_label": [Real, str, None],
         "setting": [StrOptions({"predictor_rejector", "score_based"})],
-        "loss": [StrOptions(set(COMP_SUM_LOSSES))],
-        "q": [Interval(Real, 0, 1, closed="right")],
+        "loss": "no_validation",
     }
 
     _model_parameters = ("estimator", "router")
@@ -209,8 +210,7 @@ class TwoStageDeferral(DeferringClassifier):
         abstain_cost: float | None = None,
         abstain_label: Any = None,
         setting: str = "predictor_rejector",
-        loss: str = "logistic",
-        q: float = 0.7,
+        loss: str | MarginLoss = "logistic",
         cv: Any = 5,
         device: DeviceLike = None,
         random_state: RandomStateLike = None,
@@ -228,7 +228,6 @@ class TwoStageDeferral(DeferringClassifier):
         self.abstain_label = abstain_label
         self.setting = setting
         self.loss = loss
-        self.q = q
         self.cv = cv
         self.device = device
         self.random_state = random_state
@@ -277,9 +276,8 @@ class TwoStageDeferral(DeferringClassifier):
         recorded = panel.recorded(X, expert_predictions, len(truth), classes)
         prices = self._check_prices(classes, panel)
         folds = class_folds(self.cv, checked, truth, weight, groups=groups, seed=seed)
-        if isinstance(
-            checked, np.ndarray
-        ):  # The router copies the rows it learns from.
+        if isinstance(checked, np.ndarray):
+            # The router copies the rows that it learns from.
             folds = hold_out_fewer(folds, checked[0].size, seed)
         progress = Progress(self, {"X": X, "y": y})
 
@@ -330,7 +328,7 @@ class TwoStageDeferral(DeferringClassifier):
         confidence = log.opinion.confidence(prices.error_cost)
         task = replace(task, X=confidence, weight=log.weight)
         router, rows, gains = RouterSearch(model, task, log, costs, seed).run(
-            CompSum(self.loss, self.q), self.setting == "score_based", self.router_input
+            get_comp_sum(self.loss), self.setting == "score_based", self.router_input
         )
         gains, costs, weight = prices.open_gains(gains), costs[rows], log.weight[rows]
         price = caution_price(gains, costs, weight)
@@ -385,8 +383,12 @@ class TwoStageDeferral(DeferringClassifier):
             raise TypeError(str(error).replace("estimator ", "router ")) from error
         cure = "Use a classifier that takes it, unfitted, or router=None."
         require(router, "costs", "The router is trained with sample_weight", cure)
-        for name, plain in (("loss", "logistic"), ("setting", "predictor_rejector")):
-            if (value := getattr(self, name)) != plain:
+        settings = {
+            "loss": (get_comp_sum(self.loss).name, "logistic"),
+            "setting": (self.setting, "predictor_rejector"),
+        }
+        for name, (value, plain) in settings.items():
+            if value != plain:
                 cure = f"Use a linear or network router, or leave {name}={plain!r}."
                 require(router, "loss", f"{name}={value!r} must be trained here", cure)
         # It is enough that the device reaches one of them.
@@ -400,11 +402,11 @@ class TwoStageDeferral(DeferringClassifier):
     def _check_prices(self, classes: NDArray[Any], panel: Panel) -> Prices:
         """Name the actions, and return what they cost."""
         names = ["model", *panel.names]
-        self._labels = classes
+        self._labels_ = classes
         if self.abstain_cost is not None:
             names.append("abstain")
             label = check_abstain_label(self.abstain_label, classes)
-            self._labels = with_abstain_label(classes, label)
+            self._labels_ = with_abstain_label(classes, label)
         if len(names) == 1:
             warnings.warn(
                 "TwoStageDeferral has no experts, so it will never defer. Set experts or "
@@ -424,4 +426,4 @@ class TwoStageDeferral(DeferringClassifier):
             system = system._replace(reader=NO_READER)
         self.classes_, self.estimators_ = system.stage.classes, system.stage.members
         self.routers_, self.price_ = system.router.parts, system.price
-        self._state = system.to_state()
+        self._system_ = system.to_state()

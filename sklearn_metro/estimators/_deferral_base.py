@@ -36,14 +36,13 @@ class DeferringClassifier(ClassifierMixin, ModelEstimator):
     }
 
     classes_: NDArray[Any]
-    estimators_: list[Any]
-    _labels: NDArray[Any]
-    _state: tuple[Any, ...]
+    _labels_: NDArray[Any]
+    _system_: dict[str, Any]
 
     def _fitted(self) -> tuple[System, Model]:
         """Return the system, and a model that checks X as the fitted first stage does."""
         check_is_fitted(self, "estimators_")
-        return System.from_state(self._state), resolve_model(self.estimators_[0])
+        return System.from_state(self._system_), resolve_model(self.estimators_[0])
 
     def route(self, X: Any, *, available: ArrayLike | None = None) -> Actions:
         """Say whom to ask about each row. No expert is asked and no answer is read.
@@ -121,7 +120,7 @@ class DeferringClassifier(ClassifierMixin, ModelEstimator):
         """
         _, answers = self._answer(X, expert_predictions)
         # A missing answer is -1, and the mark of an abstention comes last.
-        return self._labels[answers]
+        return self._labels_[answers]
 
     def _answer(
         self, X: Any, expert_predictions: Any, price: float | None = None

@@ -27,6 +27,16 @@ class Budget(NamedTuple):
     least_price: float
 
 
+_PARTS: dict[str, Any] = {
+    "stage": FirstStage,
+    "panel": Panel,
+    "prices": Prices,
+    "router": Router,
+    "reader": FeatureReader,
+    "budget": Budget,
+}
+
+
 class System(NamedTuple):
     """Everything that turns checked rows into actions and answers."""
 
@@ -38,23 +48,16 @@ class System(NamedTuple):
     budget: Budget
     price: float
 
-    def to_state(self) -> tuple[Any, ...]:
-        """Return the system in plain tuples, so that a pickle names no private class."""
-        return *(tuple(part) for part in self[:-1]), self.price
+    def to_state(self) -> dict[str, Any]:
+        """Return the system in plain dicts, so that a pickle names no private class."""
+        parts = {name: getattr(self, name)._asdict() for name in _PARTS}
+        return parts | {"price": self.price}
 
     @classmethod
-    def from_state(cls, state: tuple[Any, ...]) -> Self:
+    def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo :meth:`to_state`."""
-        stage, panel, prices, router, reader, budget, price = state
-        return cls(
-            FirstStage(*stage),
-            Panel(*panel),
-            Prices(*prices),
-            Router(*router),
-            FeatureReader(*reader),
-            Budget(*budget),
-            price,
-        )
+        parts = {name: kind(**state[name]) for name, kind in _PARTS.items()}
+        return cls(**parts, price=state["price"])
 
     def gains(self, X: Any, device: torch.device) -> tuple[Opinion, Gains]:
         """Return the model's opinion, and what each other action gains before any price."""

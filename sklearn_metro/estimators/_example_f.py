@@ -87,14 +87,8 @@ default="auto"
         "precomputed".
     estimators_ : list
         The fitted models, whose mean scores the outputs; none for "precomputed".
-    outputs_ : ndarray
-        What each output stands for: a label, a (label, size) pair, or a set.
-    output_priors_ : ndarray of shape (n_outputs,)
-        Each output's share of the training rows.
-    allows_empty_ : bool
-        False if every training row had a label; the empty set is then worth nothing.
-    calibration_ : ndarray of shape (6,)
-        The coefficients of the recalibration that the outputs share.
+    estimator_ : model
+        The fitted model, if there is just one.
     classes_ : ndarray of shape (n_labels,)
         The labels' column numbers; 0 and 1 for a single label.
     label_names_ : ndarray of shape (n_labels,) or None
@@ -199,17 +193,17 @@ default="auto"
             if self.label_names_ is not None:
                 check_column_order(X, self.label_names_)
             self._check_precomputed(X, labels, sample_weight)
-            self.method_, self.outputs_ = names[0], np.arange(self.n_labels_)
-            self.output_priors_, self.allows_empty_ = self.label_priors_.copy(), True
+            self.method_, self._outputs_ = names[0], np.arange(self.n_labels_)
+            self._output_priors_, self._allows_empty_ = self.label_priors_.copy(), True
         else:
             fitter = self._label_fitter(X, labels, sample_weight, groups)
             with progress.step("methods"):
                 attempts = try_methods(names, fitter, metric, self.zero_division)
             weight = fitter.task.weight[fitter.held_out_rows]
             self.method_, (encoding, fitted), _ = best_attempt(attempts, weight)
-            self.estimators_, self.output_priors_, self.calibration_ = fitted
-            self.outputs_ = encoding.outputs
-            self.allows_empty_ = has_empty_rows(labels, fitter.task.weight)
+            self.estimators_, self._output_priors_, self._calibration_ = fitted
+            self._outputs_ = encoding.outputs
+            self._allows_empty_ = has_empty_rows(labels, fitter.task.weight)
         self.history_ = {
             "method": np.array([a.name for a in attempts], dtype=str),
             "score": np.array([np.average(a.values, weights=weight) for a in attempts]),
@@ -239,7 +233,7 @@ default="auto"
                 f"Fit again: the fitted method is {self.method_!r}, and {reason}."
             )
         self._check_output(X, may_be_sparse=True)
-        empty_value = self.zero_division * self.allows_empty_
+        empty_value = self.zero_division * self._allows_empty_
         return self._stack_sets(
             encoding.decode(p, metric, empty_value) for p in self._probabilities(X)
         )
@@ -284,7 +278,7 @@ default="auto"
 
     def _encoding(self) -> Encoding:
         check_is_fitted(self, "method_")
-        return ENCODINGS[self.method_](self.outputs_, self.n_labels_)
+        return ENCODINGS[self.method_](self._outputs_, self.n_labels_)
 
     def _probabilities(self, X: Any) -> Iterator[Tensor]:
         """Yield the outputs' probabilities for blocks of rows, on the device."""
@@ -295,7 +289,7 @@ default="auto"
             for rows in row_blocks(X.shape[0], BLOCK_SCORES // self.n_labels_):
                 yield to_tensor(dense(X[rows]), dtype, device)
             return
-        model = LabelModel(self.estimators_, self.output_priors_, self.calibration_)
+        model = LabelModel(self.estimators_, self._output_priors_, self._calibration_)
         fitted = SetModel(self._encoding(), model)
         for _, scores in self._score_blocks(model.mean(), X, fitted.encoding.kind):
             yield fitted.probabilities(scores).to(device, dtype)

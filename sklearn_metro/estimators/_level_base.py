@@ -145,5 +145,4 @@ def _record(search: Search[Any], outcome: Outcome) -> dict[str, Any]:
         "loss_": best["loss"],
         "level_": levels[outcome.best] if macro else best["level"],
         "alpha_": best["alpha"],
-        "best_score_": best["score"],
     }

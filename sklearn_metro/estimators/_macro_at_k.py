@@ -113,7 +113,7 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
         linear metric; or the key in ``baseline_scores_`` of a rule that scored higher.
     shrinkage_ : float
         How far Frank-Wolfe's rule is moved towards the best baseline, from 0 to 1.
-    best_score_ : float
+    held_out_score_ : float
         The rule's metric on the held-out rows, where it was tuned: somewhat optimistic.
     baseline_scores_ : dict
         The same for plain top-k and the prior-weighted rules, or for the closed form.
@@ -128,8 +128,8 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
         The number of iterations run.
     estimators_ : list
         The fitted models of the marginals; empty for "precomputed".
-    calibration_ : ndarray
-        The coefficients of the recalibration that all labels share.
+    estimator_ : model
+        The fitted model, if there is just one.
     label_priors_ : ndarray of shape (n_labels,)
         Each label's weighted share of the training rows.
     propensities_ : ndarray of shape (n_labels,)
@@ -509,7 +509,7 @@ def _attributes(search: FrankWolfe) -> dict[str, Any]:
         "offsets_": to_numpy(best.rule.offsets),
         "rule_": best.name,
         "shrinkage_": shrinkage,
-        "best_score_": best.score,
+        "held_out_score_": best.score,
         "baseline_scores_": {tried.name: tried.score for tried in search.baselines},
         "mixture_slopes_": np.stack([to_numpy(rule.slopes) for rule in rules]),
         "mixture_offsets_": np.stack([to_numpy(rule.offsets) for rule in rules]),

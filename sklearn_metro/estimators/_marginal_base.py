@@ -31,11 +31,9 @@ class MarginalEstimator(LabelEstimator):
 
     Fitting sets ``n_labels_``, ``label_priors_``, ``n_features_in_`` and
     ``feature_names_in_``, and, describing the model: ``estimators_`` (empty for
-    "precomputed"), whose mean gives log-odds, and ``calibration_``, the coefficients of
+    "precomputed"), whose mean gives log-odds, and ``_calibration_``, the coefficients of
     the recalibration shared by all labels.
     """
-
-    estimators_: list[Any]
 
     @property
     def _is_precomputed(self) -> bool:
@@ -53,7 +51,7 @@ class MarginalEstimator(LabelEstimator):
                 f"With estimator='precomputed', X needs one column for each of the "
                 f"{self.n_labels_} labels, but it has {X.shape[1]}."
             )
-        self.estimators_, self.calibration_ = [], IDENTITY.copy()
+        self.estimators_, self._calibration_ = [], IDENTITY.copy()
         return X, weight
 
     def _fit_marginals(
@@ -90,7 +88,7 @@ class MarginalEstimator(LabelEstimator):
             X, labels, sample_weight, groups, n_candidates=n_candidates
         )
         model, scores = fit_label_model(fitter, n_candidates)
-        self.estimators_, self.calibration_ = model.members, model.calibration
+        self.estimators_, self._calibration_ = model.members, model.calibration
         marginals = _to_csr(model.probabilities(scores), scores.labels, self.n_labels_)
         rows = fitter.held_out_rows
         return HeldOut(marginals, rows, fitter.task.weight[rows])
@@ -105,7 +103,7 @@ class MarginalEstimator(LabelEstimator):
                 check_marginals(self, X, reset=False), n_candidates
             )
             return
-        model = LabelModel(self.estimators_, self.label_priors_, self.calibration_)
+        model = LabelModel(self.estimators_, self.label_priors_, self._calibration_)
         for rows, scores in self._score_blocks(model.mean(), X):
             best = best_candidates(RowScores.of(scores), n_candidates)
             yield rows, _to_csr(model.probabilities(best), best.labels, self.n_labels_)

@@ -56,7 +56,7 @@ class METROClassifier(MetroFitting):
         classifier or Pipeline keeps its own loss and gets the costs as sample weights.
         Of a ``FrozenEstimator`` only the threshold is tuned.
     metric : str, metric object or callable, default="f1"
-        "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy" (or "am"),
+        "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy",
         "accuracy", "mcc", "cohen_kappa" or "g_mean"; "savings" or "neg_cost", with
         ``costs`` for each row; an object from :mod:`sklearn_metro.metrics`, such as
         ``RecallAtPrecision(0.9)`` or a ``CostMatrix``; or a function of the tensors
@@ -67,7 +67,8 @@ class METROClassifier(MetroFitting):
         result minimises exactly that loss at ``level_``: refitted on all rows if it is
         linear, and as the mean of the fold models if it is a network or the metric an
         operating point.
-        More than two classes take "logistic", "exponential", "gce" or "mae".
+        More than two classes take "logistic", "exponential", "gce" or an instance of
+        those, and "mae".
     pos_label : int, float, bool or str, default=None
         The positive class. None means 1 for labels in {0, 1} or {-1, 1}, True for
         booleans, and otherwise the rarer class, with a warning that names it.
@@ -139,9 +140,6 @@ class METROClassifier(MetroFitting):
     decision_costs_ : ndarray of shape (n_classes, n_classes)
         Only where the best rule for a ``CostMatrix`` is the class of least expected cost:
         the costs that the softmax of that sum is multiplied by. There is no ``coef_`` then.
-    log_odds_model_ : dict
-        For "savings" and "neg_cost" only: the "members", "weights" and "offset" of a like
-        sum, the positive class's log-odds, which decides where ``predict`` gets ``costs``.
     estimator_ : model
         The fitted model, if there is just one.
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
@@ -157,9 +155,6 @@ class METROClassifier(MetroFitting):
         its costs make a row worth flagging.
     alpha_ : float
         The penalty of the best candidate; NaN unless the model is linear.
-    best_score_ : float
-        The held-out metric of the best candidate. Having been chosen on those rows, it
-        is somewhat optimistic.
     history_ : dict of ndarray
         For each candidate in the order tried: "loss", "level", "alpha", "threshold",
         its held-out "score", the "n_samples" that it was cross-fitted on, and its
@@ -209,7 +204,7 @@ class METROClassifier(MetroFitting):
     }
 
     decision_costs_: NDArray[np.float64]
-    log_odds_model_: dict[str, Any]
+    _log_odds_: dict[str, Any]
 
     def __init__(
         self,
@@ -319,12 +314,12 @@ class METROClassifier(MetroFitting):
                 return expected_gains(scores, self.decision_costs_)
             return scores
         X = check_fitted_features(self._blend(), self, X)
-        if not hasattr(self, "log_odds_model_"):
+        if not hasattr(self, "_log_odds_"):
             raise ValueError(
                 "costs was given, but this classifier was not trained on costs. Fit it "
                 "with metric='savings' or metric='neg_cost'."
             )
-        model = Blend(**self.log_odds_model_)
+        model = Blend(**self._log_odds_)
         log_odds = blend_scores(model, X, "binary", self._prediction_device())[:, 0]
         margins = cost_margins(log_odds, check_row_costs(costs, len(log_odds)))
         return margins if self.pos_label_ == self.classes_[1] else -margins
@@ -346,9 +341,7 @@ class METROClassifier(MetroFitting):
         ndarray of shape (n_samples,)
             Labels from ``classes_``.
         """
-        scores = self.decision_function(X, costs=costs)
-        codes = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)
-        return np.asarray(self.classes_[codes])
+        return self._decide(self.decision_function(X, costs=costs))
 
     def score(
         self,
@@ -393,6 +386,16 @@ class METROClassifier(MetroFitting):
             costs=costs,
             zero_division=self.zero_division,
         )
+
+    @property
+    def estimator_weights_(self) -> NDArray[np.float64]:
+        """The factors of the models' scores."""
+        return self._weights_
+
+    @property
+    def offset_(self) -> Any:
+        """The constant that is added to the models' weighted scores."""
+        return self._offset_
 
     def _linear_model(self) -> LinearModel:
         if hasattr(self, "decision_costs_"):

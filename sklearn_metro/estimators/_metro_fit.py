@@ -14,11 +14,12 @@ from .._inputs.labels import binary_target, check_at_most_two
 from .._inputs.memory import check_memory
 from .._inputs.row_costs import check_row_costs
 from .._search._class_judge import ClassJudge
-from .._search._class_search import ClassSearch, get_class_loss
+from .._search._class_search import ClassSearch
 from .._search._cross_fit import CrossFitter
 from .._search._metro import MetroSearch
 from .._search._row_costs import RowCostSearch
 from .._search._search_base import Plan
+from ..losses._comp_sum import get_comp_sum
 from ..metrics._classes import ClassMetric
 from ..metrics._costs import CostMatrix, RowCostMetric
 from ..metrics._names import AnyMetric
@@ -131,7 +132,7 @@ class MetroFitting(BlendClassifier, LevelEstimator):
                 f"search={self.search!r} searches for one level, but {n_classes} classes "
                 "have a matrix of costs. Use 'auto', 'fixed_point' or 'threshold'."
             )
-        plan = self._plan(inputs.model, self.form, get_class_loss)
+        plan = self._plan(inputs.model, self.form, get_comp_sum)
         self.classes_, codes, _ = class_target(
             inputs.labels, inputs.task.weight, n_rows
         )

@@ -46,7 +46,7 @@ class BinaryAttributes:
         report: HeldOut
         if isinstance(search, RowCostSearch):
             log_odds, report = search.log_odds(outcome)
-            attributes["log_odds_model_"] = export(log_odds)._asdict()
+            attributes["_log_odds_"] = export(log_odds)._asdict()
         else:
             report = class_report(search, outcome)
         members, weights, offset = outcome.blend

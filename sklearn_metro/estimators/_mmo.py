@@ -33,6 +33,7 @@ _SEARCH_SETTINGS = ("loss", "search", "tune_threshold")
 # What the per-example decoder shows of itself.
 _SHOWN = (
     "classes_",
+    "estimators_",
     "feature_names_in_",
     "history_",
     "label_names_",
@@ -66,7 +67,8 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         of the tensors ``(tp, fp, fn, tn)``.
     average : {"micro", "macro", "samples"}, default="micro"
         "micro" pools the counts of all labels, and "macro" is the mean over the labels.
-        "samples", the mean over the rows, hands over to :class:`ExampleFClassifier`.
+        "samples", the mean over the rows, hands over to :class:`ExampleFClassifier`; it
+        has no level, so the five settings of the search below do not apply.
     loss : str or MarginLoss, default="auto"
         As in :class:`METROClassifier`. A named loss is not recalibrated.
     search : {"auto", "bisection", "fixed_point", "grid", "threshold"}, default="auto"
@@ -99,25 +101,16 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
     estimators_ : list
         The fitted models; an entry that is a list has a classifier or a constant for each
         label. Linear ones are averaged into a single model.
-    estimator_weights_ : ndarray of shape (n_estimators,)
-        With ``offset_``, how the models' scores are summed.
-    offset_ : ndarray of shape (n_labels,)
-        The constants of that sum.
-    calibration_ : ndarray of shape (6,)
-        The recalibration of the sum: the coefficients of the score, the row's
-        log-sum-exp and maximum, the label's prior log-odds, score times prior, and 1.
-    thresholds_ : ndarray of shape (n_labels,)
-        What :meth:`decision_function` then subtracts.
+    estimator_ : model
+        The fitted model, if there is just one.
     loss_ : str
         The loss of the best candidate; "own" for a wrapped classifier.
     level_ : float or ndarray of shape (n_labels,)
         The level of the best candidate, for each label if macro; NaN if it had none fixed.
     alpha_ : float
         Its penalty; NaN unless the model is linear.
-    best_score_ : float
-        The held-out metric of the result, which tuning on those rows flatters.
     held_out_score_ : float
-        The metric of the held-out rows' predicted labels. It is flattered likewise.
+        The metric of the held-out rows' predicted labels, which tuning on them flatters.
     held_out_interval_ : ndarray of shape (2,)
         Its 95% bootstrap interval, which covers sampling error but not that flattery.
     held_out_confusion_ : ndarray of shape (n_labels, 2, 2)
@@ -128,7 +121,8 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
     n_iter_ : int
         The number of candidates tried.
     decoder_ : ExampleFClassifier
-        For ``average="samples"`` only, in place of the attributes above.
+        For ``average="samples"`` only. Of the attributes above there are then just the
+        models, its ``history_``, and the number of its methods as ``n_iter_``.
     classes_ : ndarray of shape (n_labels,)
         The labels' column numbers; 0 and 1 for a single label.
     label_names_ : ndarray of shape (n_labels,) or None
@@ -167,11 +161,10 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         "average": [StrOptions(set(AVERAGES))],
     }
 
-    estimators_: list[Any]
-    estimator_weights_: NDArray[np.float64]
-    offset_: NDArray[np.float64]
-    calibration_: NDArray[np.float64]
-    thresholds_: NDArray[np.float64]
+    _weights_: NDArray[np.float64]
+    _offset_: NDArray[np.float64]
+    _calibration_: NDArray[np.float64]
+    _thresholds_: NDArray[np.float64]
 
     def __init__(
         self,
@@ -275,26 +268,25 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         fitted = search.fitter.trainer.export(finished.blend)
         return {
             "estimators_": fitted.members,
-            "estimator_weights_": fitted.weights,
-            "offset_": fitted.offset,
-            "calibration_": finished.calibration,
-            "thresholds_": finished.thresholds,
-            "best_score_": float(finished.value),
+            "_weights_": fitted.weights,
+            "_offset_": fitted.offset,
+            "_calibration_": finished.calibration,
+            "_thresholds_": finished.thresholds,
             **finished.report.attributes(),
         }
 
     def _margins(self, X: Any) -> Iterator[Tensor]:
-        check_is_fitted(self, "estimators_")
-        blend = Blend(self.estimators_, self.estimator_weights_, self.offset_)
-        model = LabelModel(self.estimators_, self.label_priors_, self.calibration_)
+        check_is_fitted(self, "_thresholds_")
+        blend = Blend(self.estimators_, self._weights_, self._offset_)
+        model = LabelModel(self.estimators_, self.label_priors_, self._calibration_)
         priors, known = (
             prior_scores(self.label_priors_),
             to_tensor(model.known_labels()),
         )
         for _, scores in self._score_blocks(blend, X):
-            margins = calibrate(RowScores.of(scores), priors, self.calibration_)
+            margins = calibrate(RowScores.of(scores), priors, self._calibration_)
             yield torch.where(
-                known, to_tensor(priors), margins - to_tensor(self.thresholds_)
+                known, to_tensor(priors), margins - to_tensor(self._thresholds_)
             )
 
     @available_if(lambda self: self.average != "samples")

@@ -40,7 +40,7 @@ from ..models._base import Blend
 from ..models._objectives import Task
 from ..models._pairs import PairModel
 from ..models._resolve import blend_scores, require_our_loss, resolve_model
-from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit, only_model
+from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 from ._progress import Progress
 
 
@@ -162,7 +162,6 @@ default="cosine"
     }
 
     classes_: NDArray[Any]
-    estimators_: list[Any]
 
     def __init__(
         self,
@@ -375,11 +374,6 @@ default="cosine"
         return pair_accuracy(
             np.where(labels == self.classes_[1], leads, -leads), weight
         )
-
-    @property
-    def estimator_(self) -> Any:
-        """The fitted scorer, if there is just one."""
-        return only_model(self.estimators_)
 
     def _distances(self, pairs: Pairs, pair_distance: Any) -> NDArray[np.float64]:
         if pair_distance is not None:

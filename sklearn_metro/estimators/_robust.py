@@ -165,11 +165,7 @@ class RobustClassifier(BlendClassifier):
         The penalty of a linear model; NaN for a network.
     estimators_ : list
         The fitted models: one linear model, fitted on all rows, or a network for each
-        fold.
-    estimator_weights_ : ndarray of shape (n_estimators,)
-        The weights with which their scores are averaged.
-    offset_ : float or ndarray of shape (n_classes,)
-        The constant of that sum, which is zero.
+        fold, whose scores are averaged.
     estimator_ : model
         The fitted model, if there is just one.
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)

@@ -38,7 +38,7 @@ from ._progress import Progress
 
 def _has_probabilities(classifier: "SurrogateClassifier") -> bool:
     # Once fitted, what counts is the loss that was trained, not one set since.
-    if getattr(classifier, "_calibrated", is_cross_entropy(classifier.loss)):
+    if getattr(classifier, "_has_probabilities_", is_cross_entropy(classifier.loss)):
         return True
     raise AttributeError(
         "Only loss='logistic' gives probabilities. For another loss, wrap the classifier "
@@ -101,11 +101,7 @@ class SurrogateClassifier(BlendClassifier):
         The sorted class labels.
     estimators_ : list
         The fitted models: one linear model, fitted on all rows, or a network for each
-        fold.
-    estimator_weights_ : ndarray of shape (n_estimators,)
-        The weights with which their scores are averaged.
-    offset_ : float or ndarray of shape (n_classes,)
-        The constant of that sum, which is zero.
+        fold, whose scores are averaged.
     estimator_ : model
         The fitted model, if there is just one.
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
@@ -247,7 +243,7 @@ class SurrogateClassifier(BlendClassifier):
         trainer.warn_if_unconverged(fit.states)
 
         self.__dict__.update(self._blend_attributes(trainer.export(fit.mean())))
-        self.classes_, self._calibrated = target.classes, is_cross_entropy(loss)
+        self.classes_, self._has_probabilities_ = target.classes, is_cross_entropy(loss)
         self.alpha_ = math.nan if fit.objective.alpha is None else fit.objective.alpha
         progress.finish()
         return self

@@ -27,6 +27,7 @@ from .._inputs.token_features import holds_named_features, vectorize
 from .._inputs.weights import check_sample_weight
 from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
 from ..losses import LinearCore
+from ..losses._names import loss_name
 from ..models._base import Blend, Model
 from ..models._resolve import blend_scores, resolve_model
 from ..models._tagging._fit import check_chain_model, fit_chain
@@ -82,11 +83,13 @@ class SequenceTagger(ModelEstimator):
     ----------
     classes_ : ndarray of shape (n_tags,)
         The sorted tags of the sequences that have weight.
-    loss_ : str or LinearCore
-        The loss in use.
+    loss_ : str
+        The name of the loss in use.
     estimators_ : list
         The fitted models, whose mean scores the tokens: one linear model, or a network
         for each fold.
+    estimator_ : model
+        The fitted model, if there is just one.
     transitions_ : ndarray of shape (n_tags, n_tags)
         The score of the column's tag following the row's.
     vocabulary_ : dict or None
@@ -187,10 +190,11 @@ class SequenceTagger(ModelEstimator):
         model._check_task(weighted=sample_weight is not None, device=device)
         corpus = self._corpus(X, y, sample_weight, model)
         folds = sequence_folds(self.cv, corpus.weight, groups=groups, seed=seed)
-        self.loss_ = self.loss
-        if self.loss == "auto":
-            self.loss_ = "crf" if corpus.n_tags <= _MOST_CRF_TAGS else "linear_core"
-        loss = chain_loss(self.loss_, self.n_negatives, corpus)
+        chosen = self.loss
+        if chosen == "auto":
+            chosen = "crf" if corpus.n_tags <= _MOST_CRF_TAGS else "linear_core"
+        self.loss_ = chosen if isinstance(chosen, str) else loss_name(chosen)
+        loss = chain_loss(chosen, self.n_negatives, corpus)
         progress = Progress(self, {"X": X, "y": y})
         with progress.step("fit"):
             self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = fit_chain(

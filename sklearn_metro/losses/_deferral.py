@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
-from ._comp_sum import CompSum, in_full_precision
+from ._comp_sum import CompSum, get_comp_sum, in_full_precision
+from ._margin import MarginLoss
 
 
 def rewards_of(costs: Tensor) -> Tensor:
@@ -17,7 +18,7 @@ def rewards_of(costs: Tensor) -> Tensor:
 
 
 def two_stage_deferral_loss(
-    scores: Tensor, costs: Tensor, *, loss: str = "logistic", q: float = 0.7
+    scores: Tensor, costs: Tensor, *, loss: str | MarginLoss = "logistic"
 ) -> Tensor:
     """Compute the surrogate that trains a router beside a fixed classifier.
 
@@ -32,11 +33,10 @@ def two_stage_deferral_loss(
         classifier's largest log-probability; in the predictor-rejector setting it is 0.
     costs : Tensor of shape (n_samples, n_actions)
         What each action costs on each row, fees included.
-    loss : {"logistic", "exponential", "gce", "mae"}, default="logistic"
+    loss : {"logistic", "exponential", "gce", "mae"} or GeneralizedCrossEntropy, \
+default="logistic"
         With ``s`` an action's softmax share: ``-ln s``, ``1 / s - 1``,
-        ``(1 - s ** q) / q`` or ``1 - s``.
-    q : float, default=0.7
-        The exponent of "gce", in (0, 1].
+        ``(1 - s ** q) / q`` or ``1 - s``. The name "gce" has ``q=0.7``.
 
     Returns
     -------
@@ -60,7 +60,7 @@ def two_stage_deferral_loss(
         raise ValueError(
             "costs contains NaN or infinity. Give a missing answer its expected cost."
         )
-    return CompSum(loss, q)(scores, rewards_of(in_full_precision(costs)))
+    return get_comp_sum(loss)(scores, rewards_of(in_full_precision(costs)))
 
 
 def softmax_deferral_loss(scores: Tensor, y: Tensor, expert_correct: Tensor) -> Tensor:

@@ -261,12 +261,12 @@ class GeneralizedCrossEntropy(MarginLoss):
 
     Parameters
     ----------
-    q : float, default=0.5
+    q : float, default=0.7
         In (0, 1]. Towards 0 the loss tends to the logistic loss; at 1 it is the mean
         absolute error of the probability.
     """
 
-    q: float = 0.5
+    q: float = 0.7
 
     def __post_init__(self) -> None:
         _check_parameter("q", self.q, upper=1)

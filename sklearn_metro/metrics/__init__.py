@@ -18,7 +18,7 @@ from ._operating import (
 )
 from ._propensity import PropensityPrecision
 from ._scorers import fbeta_scorer, jaccard_scorer, metric_scorer
-from ._scores import fbeta_score, jaccard_score, metric_score
+from ._scores import metric_score
 
 __all__ = [
     "BalancedAccuracy",
@@ -35,9 +35,7 @@ __all__ = [
     "at_k_score",
     "at_k_scorer",
     "deferral_scorer",
-    "fbeta_score",
     "fbeta_scorer",
-    "jaccard_score",
     "jaccard_scorer",
     "metric_score",
     "metric_scorer",

@@ -10,7 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from .._inputs.nested import reach_deferral
 from .._inputs.weights import check_sample_weight
 
-MEASURES = ("score", "accuracy", "coverage")
+_METRICS = ("score", "accuracy", "coverage")
 
 
 class Outcome(NamedTuple):
@@ -21,15 +21,15 @@ class Outcome(NamedTuple):
     errors: NDArray[np.float64]
 
 
-def measure_outcome(outcome: Outcome, measure: str, sample_weight: Any = None) -> float:
-    """Return one of ``MEASURES``; for all of them, higher is better."""
+def measure_outcome(outcome: Outcome, metric: str, sample_weight: Any = None) -> float:
+    """Return one of ``_METRICS``; for all of them, higher is better."""
     weight = check_sample_weight(sample_weight, len(outcome.actions))
     values = {
         "score": 1 - outcome.costs,
         "accuracy": 1 - outcome.errors,
         "coverage": outcome.actions == 0,
     }
-    return _mean(values[measure], weight)
+    return _mean(values[metric], weight)
 
 
 def _mean(values: NDArray[Any], weight: NDArray[np.float64]) -> float:
@@ -72,14 +72,14 @@ def action_report(
 class DeferralScorer(_BaseScorer):
     """A scorer that hands the experts' answers on, which ``make_scorer`` does not."""
 
-    def __init__(self, measure: str) -> None:
-        super().__init__(measure_outcome, sign=1, kwargs={"measure": measure})
+    def __init__(self, metric: str) -> None:
+        super().__init__(measure_outcome, sign=1, kwargs={"metric": metric})
         self._metadata_request = MetadataRequest(owner=type(self).__name__)
         for name in ("sample_weight", "expert_predictions"):
             self._metadata_request.score.add_request(param=name, alias=True)
 
     def __repr__(self) -> str:
-        return f"deferral_scorer({self._kwargs['measure']!r})"
+        return f"deferral_scorer({self._kwargs['metric']!r})"
 
     def _score(
         self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any
@@ -89,7 +89,7 @@ class DeferralScorer(_BaseScorer):
         return measure_outcome(outcome, **self._kwargs, **kwargs)
 
 
-def deferral_scorer(measure: str = "score") -> DeferralScorer:
+def deferral_scorer(metric: str = "score") -> DeferralScorer:
     """Make a scorer of a :class:`~sklearn_metro.TwoStageDeferral`, experts included.
 
     It looks through pipelines and searches. Under metadata routing it requests
@@ -97,7 +97,7 @@ def deferral_scorer(measure: str = "score") -> DeferralScorer:
 
     Parameters
     ----------
-    measure : {"score", "accuracy", "coverage"}, default="score"
+    metric : {"score", "accuracy", "coverage"}, default="score"
         "score" is one minus the mean cost of errors, fees and abstentions, at the
         estimator's own prices. "accuracy" is the share of right answers among the rows
         that get one, whoever gives it. "coverage" is the share of rows that the model
@@ -118,6 +118,6 @@ def deferral_scorer(measure: str = "score") -> DeferralScorer:
     >>> 0.7 < deferral_scorer("coverage")(system, X, y) < 1
     True
     """
-    if measure not in MEASURES:
-        raise ValueError(f"measure must be one of {MEASURES}; got {measure!r}.")
-    return DeferralScorer(measure)
+    if metric not in _METRICS:
+        raise ValueError(f"metric must be one of {_METRICS}; got {metric!r}.")
+    return DeferralScorer(metric)

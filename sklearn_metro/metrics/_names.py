@@ -17,11 +17,9 @@ AnyMetric = Metric | CostMatrix | RowCostMetric
 _BY_NAME: dict[str, AnyMetric] = {
     "jaccard": Jaccard(),
     "balanced_accuracy": BalancedAccuracy(),
-    "am": BalancedAccuracy(),
     "accuracy": WeightedAccuracy(),
-    "weighted_accuracy": WeightedAccuracy(),
     "mcc": MatthewsCorrelation(),
-    "matthews_corrcoef": MatthewsCorrelation(),
+    "matthews_corrcoef": MatthewsCorrelation(),  # As scikit-learn's scorer is named.
     "cohen_kappa": CohenKappa(),
     "g_mean": GMean(),
     "savings": RowCostMetric(relative=True),

@@ -45,14 +45,14 @@ class PropensityPrecision:
         self.propensities = values
 
     @classmethod
-    def from_labels(cls, Y: Any, *, a: float = 0.55, b: float = 1.5) -> Self:
+    def from_labels(cls, y: Any, *, a: float = 0.55, b: float = 1.5) -> Self:
         """Estimate the propensities from how often each label occurs in training.
 
         A label on ``c`` of ``n`` rows gets ``1 / (1 + (ln n - 1) ((b + 1) / (c + b))^a)``.
 
         Parameters
         ----------
-        Y : {array-like, sparse matrix} of shape (n_samples, n_labels)
+        y : {array-like, sparse matrix} of shape (n_samples, n_labels)
             The training labels.
         a, b : float, default=0.55 and 1.5
             The positive constants of that model.
@@ -64,7 +64,7 @@ class PropensityPrecision:
         """
         if not (0 < a < math.inf and 0 < b < math.inf):
             raise ValueError(f"a and b must be finite and above 0; got {a!r}, {b!r}.")
-        labels = check_label_matrix(Y).matrix
+        labels = check_label_matrix(y).matrix
         return cls(label_propensities(labels.sum(0), labels.shape[0], a, b))
 
     def __repr__(self) -> str:

@@ -62,7 +62,7 @@ def _predict(estimator: Any, X: Any, options: dict[str, Any]) -> Any:
     """Predict, with the rows' costs if the estimator inside decides by them."""
     if options.get("costs") is not None:
         steps, final = unwrap(estimator)
-        if hasattr(final, "log_odds_model_"):
+        if hasattr(final, "_log_odds_"):
             if options["pos_label"] != final.pos_label_:
                 raise ValueError(
                     f"The scorer reads costs for pos_label={options['pos_label']!r}, but "

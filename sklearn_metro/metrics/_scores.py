@@ -23,7 +23,6 @@ from ._base import Metric
 from ._classes import ClassMetric
 from ._costs import CostMatrix, RowCostMetric, cost_terms
 from ._counts import confusion_counts, confusion_matrix
-from ._linear_fractional import FBeta, Jaccard
 from ._names import AnyMetric, MetricLike, get_any_metric, get_metric
 
 _AVERAGES = ("binary", *AVERAGES, "weighted")
@@ -90,7 +89,7 @@ def metric_score(
     y_pred : {array-like, sparse matrix} of the same shape
         The predictions.
     metric : str, metric object or callable, default="f1"
-        "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy" (or "am"),
+        "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy",
         "accuracy", "mcc", "cohen_kappa", "g_mean"; "savings" or "neg_cost" with ``costs``;
         an object such as :class:`LinearFractional`, :class:`RecallAtPrecision` or
         :class:`CostMatrix`; or a function of the tensors ``(tp, fp, fn, tn)``.
@@ -202,47 +201,4 @@ def _codes(y: NDArray[Any], labels: list[Any]) -> NDArray[np.intp]:
     """Return the position of each row's class among the sorted labels."""
     return np.searchsorted(
         np.array(labels, dtype=object if y.dtype == object else None), y
-    )
-
-
-def fbeta_score(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    beta: float = 1.0,
-    average: str = "binary",
-    pos_label: Any = None,
-    sample_weight: ArrayLike | None = None,
-    zero_division: float = 0.0,
-) -> float:
-    """Compute the F-measure: :func:`metric_score` with ``FBeta(beta)``."""
-    return metric_score(
-        y_true,
-        y_pred,
-        FBeta(beta),
-        average=average,
-        pos_label=pos_label,
-        sample_weight=sample_weight,
-        zero_division=zero_division,
-    )
-
-
-def jaccard_score(
-    y_true: ArrayLike,
-    y_pred: ArrayLike,
-    *,
-    average: str = "binary",
-    pos_label: Any = None,
-    sample_weight: ArrayLike | None = None,
-    zero_division: float = 0.0,
-) -> float:
-    """Compute the Jaccard index: :func:`metric_score` with ``Jaccard()``."""
-    return metric_score(
-        y_true,
-        y_pred,
-        Jaccard(),
-        average=average,
-        pos_label=pos_label,
-        sample_weight=sample_weight,
-        zero_division=zero_division,
     )

@@ -44,9 +44,9 @@ class RobustnessDisplay:
 
     def __init__(
         self,
+        *,
         radii: NDArray[np.float64],
         accuracy: NDArray[np.float64],
-        *,
         certified: bool = True,
         name: str | None = None,
     ) -> None:
@@ -157,7 +157,7 @@ class RobustnessDisplay:
         ]
         # A mistake that is found in a small ball lies in the larger ones too.
         lowest = np.minimum.accumulate(accuracy)
-        return cls(grid, lowest, certified=False, name=name).plot(
+        return cls(radii=grid, accuracy=lowest, certified=False, name=name).plot(
             ax, curve_kwargs=curve_kwargs
         )
 
@@ -206,7 +206,9 @@ class RobustnessDisplay:
             radii = np.linspace(0, largest, _N_CERTIFIED)
         grid = _check_radii(radii)
         accuracy = np.array([np.average(own > r, weights=weight) for r in grid])
-        return cls(grid, accuracy, name=name).plot(ax, curve_kwargs=curve_kwargs)
+        return cls(radii=grid, accuracy=accuracy, name=name).plot(
+            ax, curve_kwargs=curve_kwargs
+        )
 
 
 def _check_radii(radii: ArrayLike) -> NDArray[np.float64]:

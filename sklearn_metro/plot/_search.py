@@ -145,7 +145,7 @@ class FrankWolfeDisplay:
             The display.
         """
         _, final = reach(estimator, MacroAtKClassifier)
-        references = {"rule of predict": final.best_score_}
+        references = {"rule of predict": final.held_out_score_}
         if "top_k" in final.baseline_scores_:
             references["plain top-k"] = final.baseline_scores_["top_k"]
         display = cls(scores=final.history_["score"], references=references)

@@ -86,7 +86,7 @@ def test_only_the_pairs_seen_get_outputs():
     labels = np.vstack([np.tile([[1, 0, 0], [0, 1, 1]], (20, 1)), [[1, 1, 1]]])
     weight = np.r_[np.ones(40), 0]
     classifier = ExampleFClassifier(method="surrogate").fit(labels, labels, weight)
-    assert classifier.outputs_.tolist() == [[0, 1], [1, 2], [2, 2]]
+    assert classifier._outputs_.tolist() == [[0, 1], [1, 2], [2, 2]]
     assert classifier.score(labels, labels, weight) == 1
 
 

@@ -49,7 +49,7 @@ def test_the_history_is_that_of_the_mixture(step, cut):
     assert classifier.history_["score"][-1] == pytest.approx(
         mixture_f1(classifier, marginals, Y)
     )
-    assert classifier.best_score_ == pytest.approx(classifier.score(marginals, Y))
+    assert classifier.held_out_score_ == pytest.approx(classifier.score(marginals, Y))
 
 
 @pytest.mark.parametrize("metric", ["precision", "recall", "f1", "instance_recall"])
@@ -57,7 +57,9 @@ def test_zero_division_counts_in_the_held_out_score(metric):
     marginals, labels = P[:40].copy(), Y[:40].toarray()
     marginals[:, -1] = labels[:, -1] = labels[0] = 0
     classifier = fit(marginals, labels, metric=metric, zero_division=1.0)
-    assert classifier.best_score_ == pytest.approx(classifier.score(marginals, labels))
+    assert classifier.held_out_score_ == pytest.approx(
+        classifier.score(marginals, labels)
+    )
 
 
 def test_fixed_steps_give_linear_weights():

@@ -142,7 +142,7 @@ def test_every_search_comes_close_to_the_bayes_rule(search, loss, beta):
     score = fbeta_score(y_test, classifier.predict(X_test), beta=beta)
     assert classifier.score(X_test, y_test) == pytest.approx(score)
     assert score > best - 0.012
-    assert classifier.best_score_ == pytest.approx(score, abs=0.04)
+    assert classifier.held_out_score_ == pytest.approx(score, abs=0.04)
 
 
 def test_balanced_accuracy_is_balanced_class_weights_without_a_search():
@@ -174,7 +174,7 @@ def test_nine_to_one_costs_put_the_boundary_at_a_probability_of_a_tenth(metric):
 def test_separable_classes_are_cut_in_the_gap():
     apart = X + 12 * y[:, None]
     classifier = METROClassifier().fit(apart, y)
-    assert classifier.best_score_ == pytest.approx(1)
+    assert classifier.held_out_score_ == pytest.approx(1)
     assert_array_equal(classifier.predict(np.array([[4.0] * 5, [8.0] * 5])), [0, 1])
 
 
@@ -188,7 +188,6 @@ def test_fitted_attributes_describe_the_result():
     assert {len(column) for column in history.values()} == {classifier.n_iter_}
     assert set(history["loss"]) == {"logistic", "gce", "sigmoid"}
     assert history["weight"].sum() == pytest.approx(1)
-    assert classifier.best_score_ == history["score"].max()
     assert (classifier.loss_, classifier.alpha_) == (
         history["loss"][best],
         history["alpha"][best],
@@ -203,7 +202,8 @@ def test_a_number_switches_the_penalty_search_off():
 
 def test_tuning_the_threshold_of_a_named_loss_moves_only_the_intercept():
     exact, tuned = (
-        fit_named("hinge", metric="am", tune_threshold=t) for t in (False, True)
+        fit_named("hinge", metric="balanced_accuracy", tune_threshold=t)
+        for t in (False, True)
     )
     assert_array_equal(tuned.coef_, exact.coef_)
     assert tuned.history_["threshold"] != 0
@@ -216,7 +216,7 @@ def test_many_rows_are_searched_on_a_sample_and_finished_on_all():
     history = classifier.history_
     assert history["n_samples"][0] < 60_000
     assert set(history["n_samples"][history["weight"] > 0]) == {110_000}
-    assert history["score"][0] == pytest.approx(classifier.best_score_, abs=0.01)
+    assert history["score"][0] == pytest.approx(classifier.held_out_score_, abs=0.01)
     assert classifier.coef_[0, 0] / classifier.coef_[0, 1] == pytest.approx(-2, abs=0.1)
 
 
@@ -225,9 +225,9 @@ def test_verbose(capsys, verbose):
     classifier = METROClassifier(verbose=verbose).fit(X, y)
     printed = capsys.readouterr().out
     assert bool(printed) == bool(verbose)
-    assert (f"{classifier.best_score_:.4f} of {classifier.n_iter_}" in printed) == bool(
-        verbose
-    )
+    assert (
+        f"{classifier.history_['score'].max():.4f} of {classifier.n_iter_}" in printed
+    ) == bool(verbose)
 
 
 @pytest.mark.parametrize(("loss", "steps"), [("auto", []), ("hinge", ["levels"])])

@@ -101,7 +101,9 @@ def test_every_model_and_search_beats_plain_logistic_regression(params):
 
 def test_the_logistic_loss_for_balanced_accuracy_is_balanced_class_weights():
     model = LinearModel(alpha=0.01, standardize=False)
-    classifier = METROClassifier(model, metric="am", loss="logistic").fit(X, y)
+    classifier = METROClassifier(
+        model, metric="balanced_accuracy", loss="logistic"
+    ).fit(X, y)
     peer = LogisticRegression(C=100 / len(y), class_weight="balanced", tol=1e-10).fit(
         X, y
     )

@@ -56,7 +56,7 @@ def test_training_on_costs_beats_any_threshold_and_being_told_them_is_best(fitte
     assert threshold + 0.03 < blind < told - 0.03
     assert told == savings(fitted.predict(X_NEW, costs=COSTS_NEW)) > BEST - 0.01
     assert fitted.held_out_interval_[0] < told < fitted.held_out_interval_[1]
-    assert fitted.best_score_ == pytest.approx(blind, abs=0.1)
+    assert fitted.history_["score"].max() == pytest.approx(blind, abs=0.1)
     assert_allclose(fitted.held_out_confusion_.sum(1), np.bincount(y))
 
 

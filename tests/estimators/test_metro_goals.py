@@ -337,7 +337,7 @@ def test_copies_of_a_label_do_not_narrow_the_interval(average):
     one, nine = fit(1), fit(9)
     assert_allclose(nine.held_out_interval_, one.held_out_interval_, atol=0.01)
     assert one.held_out_interval_[0] < one.held_out_score_ < one.held_out_interval_[1]
-    assert one.held_out_score_ == pytest.approx(one.best_score_)
+    assert one.held_out_score_ == pytest.approx(one.history_["score"].max())
 
 
 def test_the_report_on_labels_is_that_of_a_frozen_model_s_predictions():

@@ -114,7 +114,7 @@ def test_balanced_accuracy_flags_more_than_accuracy_and_survives_a_constant_labe
     labels = np.column_stack([Y, np.zeros(240)])
     balanced, plain = (
         MMOClassifier(metric=m, average=average).fit(X, labels)
-        for m in ("am", "accuracy")
+        for m in ("balanced_accuracy", "accuracy")
     )
     assert balanced.predict(X).sum() > plain.predict(X).sum()
     assert balanced.score(X, labels) > 0.8
@@ -132,7 +132,7 @@ def test_the_per_example_average_is_handed_to_the_decoder():
     score = jaccard_score(Y, expected, average="samples", zero_division=0)
     assert classifier.score(X, Y) == pytest.approx(score)
     assert not any(
-        hasattr(classifier, name) for name in ("decision_function", "thresholds_")
+        hasattr(classifier, name) for name in ("decision_function", "_thresholds_")
     )
     assert not hasattr(classifier.set_params(average="micro").fit(X, Y), "decoder_")
 
@@ -149,7 +149,7 @@ def test_zero_division_is_the_same_in_training_and_scoring():
         classifier = MMOClassifier(average="macro", zero_division=zero_division).fit(
             X, labels
         )
-        assert classifier.best_score_ == pytest.approx(
+        assert classifier.held_out_score_ == pytest.approx(
             classifier.score(X, labels), abs=0.03
         )
 

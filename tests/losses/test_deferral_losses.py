@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 from sklearn_metro.losses import (
+    Hinge,
     one_vs_all_deferral_loss,
     softmax_deferral_loss,
     two_stage_deferral_loss,
@@ -106,7 +107,7 @@ def test_single_stage_minimisers_estimate_the_expert_accuracy():
         ([[0.0, 1]], {}, "a column for each action"),
         ([[0, 1, np.nan]], {}, "expected cost"),
         ([[0.0, 1, 1]], {"loss": "hinge"}, "'logistic', 'exponential'"),
-        ([[0.0, 1, 1]], {"q": 0}, "q must be"),
+        ([[0.0, 1, 1]], {"loss": Hinge()}, "must be one of"),
     ],
 )
 def test_bad_two_stage_input(costs, options, cause):

@@ -17,7 +17,7 @@ from sklearn_metro.losses import (
     Sigmoid,
     cost_sensitive_loss,
 )
-from sklearn_metro.metrics import FBeta, fbeta_score
+from sklearn_metro.metrics import FBeta, metric_score
 from tests.data import imbalanced
 from tests.losses.catalogue import MARGIN_LOSSES
 
@@ -152,7 +152,7 @@ def test_as_the_criterion_of_a_skorch_net():
             max_epochs=30,
             verbose=0,
         ).fit(X, y)
-    assert fbeta_score(y, net.predict(X)) > 0.65
+    assert metric_score(y, net.predict(X)) > 0.65
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from sklearn_metro.losses import (
     cost_sensitive_loss,
     label_set_loss,
 )
-from sklearn_metro.metrics import BalancedAccuracy, FBeta, fbeta_score
+from sklearn_metro.metrics import BalancedAccuracy, FBeta, metric_score
 from tests.data import multilabel
 
 COSTS = (-0.8, 0.6, 0.6, 0)
@@ -70,7 +70,7 @@ def test_the_level_is_the_metric_of_the_counts_seen_in_training_mode():
     scores, y = random_batch(50, 4)
     criterion = MultilabelMetricLoss(FBeta(), momentum=0)
     assert_close(criterion(scores, y), cost_sensitive_loss(scores.ravel(), y.ravel()))
-    level, prior = fbeta_score(y, scores > 0, average="micro"), y.double().mean()
+    level, prior = metric_score(y, scores > 0, average="micro"), y.double().mean()
     expected = cost_sensitive_loss(
         scores.ravel(), y.ravel(), costs=FBeta().costs(level)
     )
@@ -101,7 +101,7 @@ def test_a_plain_torch_loop_learns_the_metric(average):
         (3, for_recall, for_precision),
         (0.3, for_precision, for_recall),
     ):
-        values = [fbeta_score(Y, p, beta=beta, average=average) for p in (good, bad)]
+        values = [metric_score(Y, p, FBeta(beta), average=average) for p in (good, bad)]
         assert values[0] > values[1] + 0.1
     assert for_precision.sum() < flagged(BalancedAccuracy()).sum()
 

@@ -6,8 +6,6 @@ from scipy import sparse
 from sklearn import metrics as sk
 
 from sklearn_metro.metrics import (
-    fbeta_score,
-    jaccard_score,
     jaccard_scorer,
     metric_score,
 )
@@ -21,9 +19,9 @@ from tests.battery.test_hard_features import with_zeros_and_duplicates
 def test_worked_values(average, expected):
     true = [[1, 1, 1], [1, 0, 0], [1, 0, 0], [0, 1, 0]]
     predicted = [[1, 1, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0]]
-    assert fbeta_score(true, predicted, average=average) == pytest.approx(expected)
+    assert metric_score(true, predicted, average=average) == pytest.approx(expected)
     signs = 2 * np.array(true) - 1
-    assert fbeta_score(signs, -signs, average=average, zero_division=1) == 0
+    assert metric_score(signs, -signs, average=average, zero_division=1) == 0
 
 
 @pytest.mark.parametrize("average", ["micro", "macro", "samples"])
@@ -40,8 +38,8 @@ def test_equal_to_scikit_learn(average, zero_division, container):
         "sample_weight": rng.random(60),
     }
     for ours, theirs in (
-        (partial(fbeta_score, beta=2), partial(sk.fbeta_score, beta=2)),
-        (jaccard_score, sk.jaccard_score),
+        (partial(metric_score, metric="f2"), partial(sk.fbeta_score, beta=2)),
+        (partial(metric_score, metric="jaccard"), sk.jaccard_score),
     ):
         expected = theirs(true, predicted, **options)
         assert ours(container(true), container(predicted), **options) == pytest.approx(
@@ -54,18 +52,18 @@ def test_equal_to_scikit_learn(average, zero_division, container):
 @pytest.mark.parametrize("average", ["macro", "samples"])
 def test_nan_leaves_empty_labels_and_rows_out(average):
     labels = [[0, 0], [1, 0]]
-    assert fbeta_score(labels, labels, average=average, zero_division=np.nan) == 1
+    assert metric_score(labels, labels, average=average, zero_division=np.nan) == 1
 
 
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: fbeta_score(np.eye(2), np.eye(2)), "choose an average"),
+        (lambda: metric_score(np.eye(2), np.eye(2)), "choose an average"),
         (
-            lambda: fbeta_score(np.eye(2), np.eye(2, 3), average="micro"),
+            lambda: metric_score(np.eye(2), np.eye(2, 3), average="micro"),
             "3 labels, but 2",
         ),
-        (lambda: fbeta_score([0, 1], [0, 1], average="samples"), "not a label matrix"),
+        (lambda: metric_score([0, 1], [0, 1], average="samples"), "not a label matrix"),
         (lambda: jaccard_scorer(average="mean"), "'samples'"),
         (lambda: jaccard_scorer(average="micro", pos_label=1), "no meaning"),
     ],

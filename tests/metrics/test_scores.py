@@ -14,8 +14,6 @@ from sklearn_metro.metrics import (
     Jaccard,
     LinearFractional,
     WeightedAccuracy,
-    fbeta_score,
-    jaccard_score,
     metric_score,
 )
 
@@ -69,9 +67,9 @@ def test_the_best_classifier_has_the_least_cost_at_its_own_level(metric):
     [
         (metric_score, sk.f1_score),
         (partial(metric_score, metric="f0.5"), partial(sk.fbeta_score, beta=0.5)),
-        (partial(fbeta_score, beta=3), partial(sk.fbeta_score, beta=3)),
-        (jaccard_score, sk.jaccard_score),
-        (partial(metric_score, metric="am"), sk.balanced_accuracy_score),
+        (partial(metric_score, metric="f3"), partial(sk.fbeta_score, beta=3)),
+        (partial(metric_score, metric="jaccard"), sk.jaccard_score),
+        (partial(metric_score, metric="balanced_accuracy"), sk.balanced_accuracy_score),
         (partial(metric_score, metric="accuracy"), sk.accuracy_score),
     ],
 )
@@ -92,10 +90,10 @@ def test_equal_to_scikit_learn(ours, theirs, seed):
 @pytest.mark.parametrize("zero_division", [0.0, 1.0, np.nan])
 def test_zero_division_applies_only_when_there_is_nothing_to_find(zero_division):
     assert_allclose(
-        fbeta_score([0, 0], [0, 0], zero_division=zero_division), zero_division
+        metric_score([0, 0], [0, 0], zero_division=zero_division), zero_division
     )
-    assert fbeta_score([0, 1], [1, 0], zero_division=zero_division) == 0
-    assert jaccard_score(["b"], ["b"], pos_label="a", zero_division=1) == 1
+    assert metric_score([0, 1], [1, 0], zero_division=zero_division) == 0
+    assert metric_score(["b"], ["b"], "jaccard", pos_label="a", zero_division=1) == 1
 
 
 def test_balanced_accuracy_leaves_an_absent_class_out_and_needs_no_pos_label():
@@ -105,16 +103,16 @@ def test_balanced_accuracy_leaves_an_absent_class_out_and_needs_no_pos_label():
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: fbeta_score(["a", "b"], ["a", "a"]), "pos_label"),
-        (lambda: fbeta_score([1, 2], [1, 1]), "pos_label"),
-        (lambda: fbeta_score([0, 1], [0, 1], pos_label=2), "not one of the classes"),
-        (lambda: fbeta_score(["a"], ["a"], pos_label=1), "not one of the classes"),
-        (lambda: fbeta_score([0, 1], [-1, 1]), "3 classes"),
-        (lambda: fbeta_score([0, 1], ["0", "1"]), "strings and numbers"),
-        (lambda: fbeta_score([0, 1], [0.2, 0.9]), "probabilities"),
-        (lambda: fbeta_score([0, 1], [0, 1, 1]), "3 entries for 2 rows"),
-        (lambda: fbeta_score([], []), "at least one row"),
-        (lambda: fbeta_score([0], [0], zero_division="warn"), "zero_division"),
+        (lambda: metric_score(["a", "b"], ["a", "a"]), "pos_label"),
+        (lambda: metric_score([1, 2], [1, 1]), "pos_label"),
+        (lambda: metric_score([0, 1], [0, 1], pos_label=2), "not one of the classes"),
+        (lambda: metric_score(["a"], ["a"], pos_label=1), "not one of the classes"),
+        (lambda: metric_score([0, 1], [-1, 1]), "3 classes"),
+        (lambda: metric_score([0, 1], ["0", "1"]), "strings and numbers"),
+        (lambda: metric_score([0, 1], [0.2, 0.9]), "probabilities"),
+        (lambda: metric_score([0, 1], [0, 1, 1]), "3 entries for 2 rows"),
+        (lambda: metric_score([], []), "at least one row"),
+        (lambda: metric_score([0], [0], zero_division="warn"), "zero_division"),
         (lambda: FBeta(0), "beta"),
         (lambda: WeightedAccuracy(fp=-1), "not negative"),
         (lambda: LinearFractional((1, 0, 0)), "four finite numbers"),

@@ -14,7 +14,7 @@ from skorch.callbacks import Callback, EarlyStopping, EpochScoring, LRScheduler
 from torch import nn
 
 from sklearn_metro import METROClassifier
-from sklearn_metro.metrics import fbeta_score
+from sklearn_metro.metrics import metric_score
 from sklearn_metro.models import MLPModel, TorchModel
 from tests.data import imbalanced, rings
 
@@ -143,7 +143,9 @@ def test_a_network_minimises_the_named_loss_with_its_costs():
     X, y = imbalanced(2000)
 
     def slopes(model):
-        classifier = fit(model, X, y, metric="am", loss="quadratic", cv=0.3)
+        classifier = fit(
+            model, X, y, metric="balanced_accuracy", loss="quadratic", cv=0.3
+        )
         return np.polyfit(X[:, 0], classifier.decision_function(X), 1)
 
     assert_allclose(
@@ -167,7 +169,7 @@ def test_training_stops_early_and_keeps_the_epoch_with_the_best_metric():
     classifier = fit(net, X, y, metric="f1", loss="logistic", max_iter=1)
     values = Spy.histories[-1][:, "valid_metric"]
     assert len(values) == classifier.estimator_.n_iter_ < 100
-    assert fbeta_score(y[200:], classifier.predict(X[200:])) == max(values) > values[0]
+    assert metric_score(y[200:], classifier.predict(X[200:])) == max(values) > values[0]
 
 
 def test_a_net_keeps_its_callbacks_and_nested_parameters():

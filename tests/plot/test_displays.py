@@ -53,7 +53,7 @@ def test_frank_wolfe_is_drawn_beside_plain_top_k():
     assert_array_equal(display.line_.get_ydata(), estimator.history_["score"])
     drawn = {line.get_label(): line.get_ydata()[0] for line in display.ax_.lines}
     assert drawn["plain top-k"] == estimator.baseline_scores_["top_k"]
-    assert drawn["rule of predict"] == estimator.best_score_
+    assert drawn["rule of predict"] == estimator.held_out_score_
     assert display.line_.get_color() == "red"
 
 
