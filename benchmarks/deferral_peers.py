@@ -124,7 +124,9 @@ class Peers:
         n_classes, folds = int(y.max()) + 1, [Fold(*fold) for fold in cv.split(X, y)]
         fitter = CrossFitter(LinearModel(), Task(X, np.ones(len(y))), folds, 0)
         objective = RowObjective(
-            lambda scores, targets: loss(scores, targets[:, 0], targets[:, 1:]),
+            lambda scores, targets: loss(
+                scores, targets[:, 0], targets[:, 1:], reduction="none"
+            ),
             np.column_stack([y, correct]),
             n_classes + correct.shape[1],
         )

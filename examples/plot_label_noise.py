@@ -51,9 +51,10 @@ accuracy = {
 }
 
 # %%
-# Accuracy on clean labels ------------------------ This is one draw of the noise. The
-# :ref:`benchmark <benchmark_surrogate>` repeats the comparison with a network, over
-# several.
+# Accuracy on clean labels
+# ------------------------
+# This is one draw of the noise. The :ref:`benchmark <benchmark_surrogate>` repeats the
+# comparison with a network, over several.
 import matplotlib.pyplot as plt
 
 _, ax = plt.subplots(layout="constrained")

@@ -69,12 +69,13 @@ for n in n_forms:
         accuracy[name].append(tagger.score(*map(cut, test)))
 
 # %%
-# The result ---------- The CRF's time climbs with the number of tags, and that of
-# Linear-Core far less. Both learn the agreement that a tagger of single tokens cannot
-# see. The CRF learns it better here, where so many tags follow from their neighbours
-# alone; on real morphology the gap is under a point (:ref:`benchmarks
-# <benchmark_tagging>`). By default a tagger takes the CRF for up to 200 tags, and
-# Linear-Core beyond.
+# The result
+# ----------
+# The CRF's time climbs with the number of tags, and that of Linear-Core far less.
+# Both learn the agreement that a tagger of single tokens cannot see. The CRF learns it
+# better here, where so many tags follow from their neighbours alone; on
+# :ref:`real morphology <benchmark_tagging>` the gap is under a point. By default a tagger
+# takes the CRF for up to 200 tags, and Linear-Core beyond.
 import matplotlib.pyplot as plt
 
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")

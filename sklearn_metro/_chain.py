@@ -7,6 +7,8 @@ Scores have shape (n_sequences, length, n_tags), padded beyond each sequence's l
 import torch
 from torch import Tensor
 
+from ._tensors import take
+
 # The sums of one Viterbi step that are held at a time: on a CPU, what its cache holds.
 _CPU_BLOCK, _DEVICE_BLOCK = 2**18, 2**26
 
@@ -31,11 +33,6 @@ def token_mask(scores: Tensor, transitions: Tensor, lengths: Tensor | None) -> T
         )
     positions = torch.arange(scores.shape[1], device=scores.device)
     return positions < lengths.to(scores.device)[:, None]
-
-
-def take(values: Tensor, index: Tensor) -> Tensor:
-    """Return ``values.take(index)``: faster, and with a gradient that repeats on a CPU."""
-    return values.flatten().index_select(0, index.flatten()).view(index.shape)
 
 
 def pair_scores(transitions: Tensor, before: Tensor, after: Tensor) -> Tensor:

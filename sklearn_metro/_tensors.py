@@ -80,3 +80,8 @@ def row_blocks(n_rows: int, block_size: int) -> list[slice]:
         slice(i * n_rows // n_blocks, (i + 1) * n_rows // n_blocks)
         for i in range(n_blocks)
     ]
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Return ``values.take(index)``: faster, and with a gradient that repeats on a CPU."""
+    return values.flatten().index_select(0, index.flatten()).view(index.shape)

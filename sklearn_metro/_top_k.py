@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from ._tensors import CPU, row_blocks, to_numpy, to_tensor
+from ._tensors import CPU, row_blocks, take, to_numpy, to_tensor
 
 # Up to this k, taking the maximum k times is faster than ``torch.topk``.
 _FEW = 16
@@ -135,11 +135,9 @@ class TopKRule:
 
     def gains(self, entries: Entries) -> Tensor:
         """Return the gain of each entry."""
-        slopes = _look_up(self._slopes, entries.labels)
+        slopes = take(self._slopes, entries.labels)
         # A fused multiply-add could round a row by its place in the batch.
-        return slopes.mul_(entries.marginals).add_(
-            _look_up(self._offsets, entries.labels)
-        )
+        return slopes.mul_(entries.marginals).add_(take(self._offsets, entries.labels))
 
     def choose(self, entries: Entries) -> Entries:
         """Return each row's k labels, best first."""
@@ -176,7 +174,7 @@ class TopKRule:
     def _spare_gains(self, known: Tensor) -> Tensor:
         """Return the spares' offsets for each row; -inf where the row has that label."""
         gains = self._offsets[torch.cat([self._spares, self._spares[:1]])]
-        places = _look_up(self._places, known)
+        places = take(self._places, known)
         return gains.repeat(len(known), 1).scatter_(1, places, -torch.inf)[:, :-1]
 
     def _with_spares(self, chosen: Entries, gains: Tensor, known: Tensor) -> Entries:
@@ -186,11 +184,6 @@ class TopKRule:
         gains = torch.cat([gains, spare_gains], 1).gather(1, order)
         marginals = torch.cat([chosen.marginals, torch.zeros_like(spare_gains)], 1)
         return Entries(labels, marginals.gather(1, order)).at(top_k_(gains, self.k)[1])
-
-
-def _look_up(values: Tensor, labels: Tensor) -> Tensor:
-    """Return ``values[labels]``, several times as fast."""
-    return values.index_select(0, labels.reshape(-1)).view(labels.shape)
 
 
 def rank_labels(
@@ -224,3 +217,9 @@ def indicator(labels: NDArray[Any], n_labels: int, as_sparse: bool = True) -> An
     )
     matrix = sparse.csr_array(parts, shape=(n_rows, n_labels))
     return matrix if as_sparse else matrix.toarray()
+
+
+def first_best(values: Any) -> int:
+    """Return the first of the values that only rounding keeps from being the highest."""
+    defined = np.nan_to_num(values, nan=-np.inf)
+    return int(np.isclose(defined, defined.max(), rtol=1e-9, atol=0).argmax())

@@ -14,7 +14,7 @@ from sklearn.model_selection import (
     StratifiedKFold,
 )
 
-from ._inputs.folds import Fold, check_cv, dealt_folds, given_folds
+from ._inputs.folds import Fold, check_cv, check_none_empty, dealt_folds, given_folds
 from ._inputs.multilabel import check_label_matrix
 from ._inputs.seeds import RandomStateLike, get_seed
 
@@ -108,11 +108,7 @@ def _label_folds(
         )
     if not isinstance(cv, Real):
         folds = given_folds(cv, X, labels, weight, groups=groups, seed=seed)
-        if not all(len(rows) for fold in folds for rows in fold):
-            raise ValueError(
-                "cv gives a fold whose training or held-out part is empty."
-            )
-        return folds
+        return check_none_empty(folds)
 
     rows = np.flatnonzero(weight)
     if len(rows) < 2:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .experts import expert_order
-from .features import from_torch
+from .features import as_floats, from_torch
 
 
 class Prices(NamedTuple):
@@ -35,15 +35,20 @@ class Prices(NamedTuple):
         return np.where(futile, -np.inf, gains)
 
 
-def _numbers(name: str, values: Any) -> NDArray[np.float64]:
-    try:
-        return np.array(from_torch(values), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers only: {error}.") from error
+def _in_order(name: str, values: Any, experts: list[str]) -> Any:
+    """Return a dict's values in the order of the experts, and anything else as it is."""
+    if not isinstance(values, dict):
+        return values
+    if set(values) != set(experts):
+        raise ValueError(
+            f"{name} has the keys {list(values)}, but the experts are {experts}."
+        )
+    return np.transpose([values[expert] for expert in experts])
 
 
 def _for_each_expert(name: str, values: Any, experts: list[str]) -> NDArray[np.float64]:
-    numbers, n_experts = _numbers(name, values), len(experts)
+    values = _in_order(name, values, experts)
+    numbers, n_experts = as_floats(name, values), len(experts)
     if numbers.shape not in ((), (n_experts,)):
         raise ValueError(
             f"{name} has shape {numbers.shape}, but there are {n_experts} experts. Pass "
@@ -76,7 +81,7 @@ def check_error_cost(error_cost: Any, classes: NDArray[Any]) -> NDArray[np.float
                 f"error_cost has its {axis} in the order {given}. Put them in the order "
                 f"of the sorted classes, {labels}."
             )
-    costs = _numbers("error_cost", error_cost)
+    costs = as_floats("error_cost", error_cost).copy()
     if costs.shape != (len(classes),) * 2:
         raise ValueError(
             f"error_cost has shape {costs.shape}, but needs a row (the truth) and a "
@@ -93,6 +98,11 @@ def check_error_cost(error_cost: Any, classes: NDArray[Any]) -> NDArray[np.float
 def check_abstain_label(label: Any, classes: NDArray[Any]) -> Any:
     """Return the mark of an abstention; None means -1, or "abstain" among strings."""
     labels = classes.tolist()
+    if label is None and isinstance(labels[0], bool):
+        raise ValueError(
+            "The classes are booleans, so the usual mark of an abstention, -1, would read "
+            "as True. Choose one with abstain_label."
+        )
     if label is None:
         label = "abstain" if isinstance(labels[0], str) else -1
     if label in labels:
@@ -124,7 +134,7 @@ def check_available(
     available: Any, n_rows: int, experts: list[str]
 ) -> NDArray[np.bool_]:
     """Return, for each row and expert, whether the expert can be asked."""
-    n_experts = len(experts)
+    available, n_experts = _in_order("available", available, experts), len(experts)
     mask = np.asarray(True if available is None else from_torch(available))
     if mask.dtype != bool or mask.shape not in ((), (n_experts,), (n_rows, n_experts)):
         raise ValueError(

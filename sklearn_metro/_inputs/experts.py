@@ -15,7 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
-from .features import from_torch
+from .features import dense, from_torch
 from .weights import count_rows
 
 MISSING = -1
@@ -121,9 +121,7 @@ def column_answers(
 ) -> Codes:
     """Return the answers in one column."""
     column = _safe_indexing(as_table(table), [position], axis=1)
-    if sparse.issparse(column):
-        column = column.toarray()
-    return answer_codes(np.asarray(column)[:, 0], classes, name)
+    return answer_codes(dense(column)[:, 0], classes, name)
 
 
 def model_answers(expert: Any, X: Any, classes: NDArray[Any], name: str) -> Codes:

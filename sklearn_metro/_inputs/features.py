@@ -104,3 +104,26 @@ def _check_range(values: NDArray[Any]) -> None:
             f"Input X contains infinity or a value too large for float32 ({largest:g}). "
             "Clip or rescale that feature."
         )
+
+
+def dense(matrix: Any) -> NDArray[Any]:
+    """Return a block of a dense or sparse matrix as an array."""
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def as_floats(name: str, values: Any) -> NDArray[np.float64]:
+    """Return numbers as an array, which may be the one given."""
+    try:
+        return np.asarray(from_torch(values), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only: {error}.") from error
+
+
+def check_probabilities(name: str, low: float, high: float) -> None:
+    """Refuse values from ``low`` to ``high`` that are not all probabilities."""
+    # Single precision can leave a probability a hair above 1.
+    if not (low >= 0 and high <= 1 + 1e-5):
+        raise ValueError(
+            f"{name} must hold probabilities in [0, 1], but has the value "
+            f"{low if low < 0 else high:g}. Pass logits through scipy.special.expit first."
+        )

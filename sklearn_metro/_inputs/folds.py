@@ -205,5 +205,15 @@ def given_folds(
     return [Fold(*(rows[weight[rows] > 0] for rows in fold)) for fold in folds]
 
 
+def check_none_empty(folds: list[Fold]) -> list[Fold]:
+    """Return given folds, if each has something to train on and to hold out."""
+    if not all(len(rows) for fold in folds for rows in fold):
+        raise ValueError(
+            "cv gives a fold with an empty part. Each fold needs samples with weight, both "
+            "to train on and to hold out."
+        )
+    return folds
+
+
 def _as_index(rows: Any) -> NDArray[Any]:
     return np.asarray(rows) if len(rows) else np.empty(0, dtype=np.intp)

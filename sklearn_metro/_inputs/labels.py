@@ -114,13 +114,12 @@ def binary_target(
     y: NDArray[Any],
     pos_label: Any,
     weight: NDArray[np.float64],
-    labels: list[Any] | None = None,
+    labels: list[Any],
 ) -> BinaryTarget:
     """Encode checked training labels; each of the two classes must have some weight.
 
-    ``labels`` are the distinct ones, if they are known already.
+    ``labels`` are the distinct ones.
     """
-    labels = labels or distinct_labels(y)
     check_at_most_two(labels)
     totals = [weight[y == label].sum() for label in labels]
     present = [label for label, total in zip(labels, totals, strict=True) if total > 0]

@@ -10,7 +10,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from .._tensors import row_blocks
-from .features import Matrix, canonical_csr, check_numeric_features, from_torch
+from .features import (
+    Matrix,
+    canonical_csr,
+    check_numeric_features,
+    check_probabilities,
+    from_torch,
+)
 
 _CURE = (
     "It needs one column for each label, holding 0 or 1; MultiLabelBinarizer makes such "
@@ -93,11 +99,6 @@ def check_marginals(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
     """Return X, dense or CSR, as each label's probability; what is not stored is 0."""
     X = check_numeric_features(estimator, X, reset=reset)
     values = X.data if sparse.issparse(X) else X
-    # Single precision can leave a probability a hair above 1.
-    if values.size and not 0 <= values.min() <= values.max() <= 1 + 1e-5:
-        raise ValueError(
-            "With estimator='precomputed', X must hold probabilities in [0, 1], but it "
-            f"runs from {values.min():g} to {values.max():g}. Pass logits through "
-            "scipy.special.expit first."
-        )
+    name = "With estimator='precomputed', X"
+    check_probabilities(name, values.min(initial=0), values.max(initial=0))
     return X

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
@@ -38,3 +39,37 @@ def reach_deferral(fitted: Any, X: Any) -> tuple[Any, Any]:
             "fitted search (with refit) that ends in one."
         )
     return final, transform(steps, X)
+
+
+def is_frozen(estimator: Any) -> bool:
+    """Say whether the classifier, or the last step of a Pipeline, is fitted for good."""
+    if isinstance(estimator, Pipeline):
+        return is_frozen(estimator.steps[-1][1])
+    return isinstance(estimator, FrozenEstimator)
+
+
+def fitted_attribute(estimator: Any, *names: str) -> Any:
+    """Return the first of these that is set, looking through pipelines and wrappers."""
+    while estimator is not None:
+        for name in names:
+            if getattr(estimator, name, None) is not None:
+                return getattr(estimator, name)
+        estimator = _inside(estimator)
+    return None
+
+
+def _inside(outer: Any) -> Any:
+    if isinstance(outer, Pipeline):
+        return outer[-1]
+    for link in ("best_estimator_", "estimator_"):
+        inner = getattr(outer, link, None)
+        # One that was fitted on codes of the classes knows them by other names.
+        ours, theirs = (getattr(each, "classes_", None) for each in (outer, inner))
+        is_recoded = (
+            isinstance(ours, np.ndarray)
+            and isinstance(theirs, np.ndarray)
+            and ours.tolist() != theirs.tolist()
+        )
+        if inner is not None and not is_recoded:
+            return inner
+    return getattr(outer, "estimator", None)

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit
 
-from .folds import Fold, Rows, check_cv, given_folds
+from .folds import Fold, Rows, check_cv, check_none_empty, given_folds
 from .pairs import Pairs
 from .weights import check_length
 
@@ -27,12 +27,7 @@ def pair_folds(
         check_cv(cv, groups, len(pairs))
         blank = np.zeros(len(pairs), dtype=int)
         folds = given_folds(cv, blank[:, None], blank, weight, groups=groups, seed=seed)
-        if not all(len(fold.train) and len(fold.test) for fold in folds):
-            raise ValueError(
-                "Each fold of cv must have pairs with weight both to train on and to "
-                "hold out."
-            )
-        return folds
+        return check_none_empty(folds)
 
     rows = np.flatnonzero(weight)
     if len(rows) < 2:

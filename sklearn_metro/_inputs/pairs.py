@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from .._tensors import row_blocks
-from .features import Matrix, check_numeric_features, from_torch
+from .features import Matrix, as_floats, check_numeric_features, from_torch
 from .folds import Rows
 from .labels import distinct_labels, is_standard
 from .memory import check_memory
@@ -167,10 +167,7 @@ def check_pair_distance(
     values: Any, n_pairs: int, name: str = "pair_distance"
 ) -> NDArray[np.float64]:
     """Return one finite, non-negative distance for each pair."""
-    try:
-        distance = np.asarray(from_torch(values), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers only: {error}.") from error
+    distance = as_floats(name, values)
     if distance.ndim != 1:
         raise ValueError(
             f"{name} must have one value for each pair, but has shape {distance.shape}."

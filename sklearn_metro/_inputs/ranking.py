@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .features import Matrix, canonical_csr, from_torch
+from .features import Matrix, canonical_csr, check_probabilities, from_torch
 from .labels import check_labels, distinct_labels
 from .multilabel import LabelMatrix, check_label_matrix
 
@@ -41,12 +41,8 @@ def check_label_scores(scores: Any, name: str, *, probabilities: bool) -> Matrix
         scores = canonical_csr(sparse.csr_array(scores))
     values = scores.data if sparse.issparse(scores) else scores
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
-    # Single precision can leave a probability a hair above 1.
-    if probabilities and not (low >= 0 and high <= 1 + 1e-5):
-        raise ValueError(
-            f"{name} must hold probabilities in [0, 1], but has the value "
-            f"{low if low < 0 else high:g}. Pass logits through scipy.special.expit first."
-        )
+    if probabilities:
+        check_probabilities(name, low, high)
     if low < 0 and sparse.issparse(scores):
         raise ValueError(
             f"{name} is sparse and has negative values, which every label that is not "

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .features import from_torch
+from .features import as_floats
 from .weights import check_length
 
 CELLS = ("tp", "fp", "fn", "tn")
@@ -19,12 +19,7 @@ def check_row_costs(costs: Any, n_rows: int) -> NDArray[np.float64]:
             "Searches and cross-validation hand them to the scorer only under "
             "sklearn.set_config(enable_metadata_routing=True)."
         )
-    try:
-        table = np.asarray(from_torch(costs), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"costs must be an array or a data frame of numbers: {error}."
-        ) from error
+    table = as_floats("costs", costs)
     if hasattr(costs, "columns"):
         table = _by_name(table, list(costs.columns))
     if table.ndim != 2 or table.shape[1] != len(CELLS):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from .._tensors import to_tensor
 from .features import Matrix, from_torch
-from .folds import Fold, Rows, check_cv, given_folds
+from .folds import Fold, Rows, check_cv, check_none_empty, given_folds
 from .labels import check_labels
 from .weights import check_length, count_rows
 
@@ -190,11 +190,7 @@ def sequence_folds(
     check_cv(cv, groups, len(weight))
     if not isinstance(cv, int | float | np.number):
         folds = given_folds(cv, weight[:, None], None, weight, groups=groups, seed=seed)
-        if not all(len(rows) for fold in folds for rows in fold):
-            raise ValueError(
-                "Each fold of cv needs tokens with weight, both to train on and held out."
-            )
-        return folds
+        return check_none_empty(folds)
     rows = np.random.RandomState(seed).permutation(np.flatnonzero(weight))
     if len(rows) == 1:
         return [Fold(rows, rows)]

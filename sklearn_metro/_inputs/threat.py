@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .features import Matrix
+from .features import Matrix, dense
 
 
 def in_feature_order(name: str, values: Any, features: NDArray[Any] | None) -> Any:
@@ -46,9 +46,7 @@ def limits_in_feature_order(limits: Any, features: NDArray[Any] | None) -> Any:
 def check_within_limits(X: Matrix, limits: NDArray[np.float64]) -> None:
     """Refuse training rows that lie beyond the limits, which are then in other units."""
     least, most = (
-        np.ravel(ends.toarray() if hasattr(ends, "toarray") else ends).astype(
-            np.float64
-        )
+        np.ravel(dense(ends)).astype(np.float64)
         for ends in (X.min(axis=0), X.max(axis=0))
     )
     low, high = limits.reshape(2, -1)

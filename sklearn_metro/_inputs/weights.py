@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .features import from_torch
+from .features import as_floats
 
 
 def count_rows(X: Any) -> int:
@@ -28,10 +28,7 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
         raise ValueError("Found 0 sample(s), but at least one row is needed.")
     if sample_weight is None:
         return np.ones(n_rows)
-    try:
-        weight = np.asarray(from_torch(sample_weight), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold numbers only: {error}.") from error
+    weight = as_floats("sample_weight", sample_weight)
     if weight.ndim == 0:
         weight = np.full(n_rows, weight)
     if weight.ndim != 1:

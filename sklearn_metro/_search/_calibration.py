@@ -22,6 +22,8 @@ IDENTITY = np.array([1.0, 0, 0, 0, 0, 0])
 # Fewer positives than this cannot support six coefficients.
 _LEAST_POSITIVES = 100
 _AMPLE_PAIRS = 400_000
+#: Log-odds whose probability is 0 or 1 in floating point.
+CERTAIN = 1000.0
 
 
 class RowScores(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._top_k import first_best
 from ..decoding._threshold import plausibility
 from ..models._base import Blend
 from ._cross_fit import CrossFit
@@ -44,8 +45,7 @@ def blend_shares(candidates: Sequence[Candidate]) -> NDArray[np.float64]:
 
 def best_index(candidates: Sequence[Candidate]) -> int:
     """Return the position of the best candidate; the first, if they tie to rounding."""
-    values = np.array([candidate.verdict.value for candidate in candidates])
-    return int(np.isclose(values, values.max(), rtol=1e-9, atol=0).argmax())
+    return first_best([candidate.verdict.value for candidate in candidates])
 
 
 def blend_scales(

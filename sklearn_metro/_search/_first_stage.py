@@ -10,15 +10,16 @@ from scipy.special import logit, softmax
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
+from .._inputs.classes import class_target
 from .._inputs.experts import Codes, answer_codes
 from .._inputs.folds import Fold, Rows
 from .._inputs.labels import check_known_labels
+from .._inputs.nested import is_frozen
 from .._tensors import CPU, to_numpy
 from ..losses._comp_sum import CompSum
 from ..models._base import Blend, Model
 from ..models._objectives import RowObjective, Task
 from ..models._resolve import blend_scores
-from ..models._wrapped._scores import is_frozen
 from ._cross_fit import CrossFit, CrossFitter
 
 # With more classes, their probabilities would outnumber the confidence proper.
@@ -85,12 +86,7 @@ def encode_classes(
     estimator: Any, labels: NDArray[Any], weight: NDArray[np.float64]
 ) -> tuple[NDArray[Any], Codes]:
     """Return the sorted classes and each row's index; a frozen model may know more."""
-    classes, truth = np.unique(labels, return_inverse=True)
-    if np.ptp(truth[weight > 0]) == 0:
-        raise ValueError(
-            "y has only one class among the rows that have weight. Training needs rows "
-            "of two classes at least."
-        )
+    classes, truth, _ = class_target(labels, weight, len(labels))
     if not is_frozen(estimator):
         return classes, truth
     check_is_fitted(estimator)

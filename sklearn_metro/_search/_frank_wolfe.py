@@ -9,6 +9,7 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
+from .._top_k import first_best
 from ..metrics._at_k import AtKMetric
 from ._frank_wolfe_objective import Objective, peer_ratios
 from ._frank_wolfe_rows import Rule, Sums, TuningRows
@@ -101,7 +102,7 @@ class FrankWolfe:
             self._tried(name, rule, its_sums)
             for (name, rule), its_sums in zip(rules.items(), sums, strict=True)
         ]
-        start = _first_best([tried.score for tried in self.baselines])
+        start = first_best([tried.score for tried in self.baselines])
         self.components, self.sums = [self.baselines[start]], sums[start]
         self.weights = np.ones(1)
         self.history = [Iteration(1.0, math.nan, *self.components[0][2:])]
@@ -151,10 +152,10 @@ class FrankWolfe:
         start, *found = self.components
         options = [(tried, 1.0) for tried in self.baselines]
         if found:
-            best = found[_first_best([tried.objective for tried in found])]
+            best = found[first_best([tried.objective for tried in found])]
             shrunk = [(self._shrink(best, start, s), s) for s in _SHRINKAGES]
             options = [(best, 0.0), *shrunk, *options]
-        return options[_first_best([tried.score for tried, _ in options])]
+        return options[first_best([tried.score for tried, _ in options])]
 
     def _shrink(self, tried: Tried, start: Tried, share: float) -> Tried:
         """Average two rules, each scaled by the mean slope of the mixture's hits."""
@@ -167,17 +168,11 @@ class FrankWolfe:
         return self._tried(tried.name, rule, self._rows.apply(rule, similar=True))
 
 
-def _first_best(values: list[float]) -> int:
-    """Return the first of the values that only rounding keeps from being the highest."""
-    defined = np.nan_to_num(values, nan=-np.inf)
-    return int(np.argmax(defined >= defined.max() - 1e-12 * abs(defined.max())))
-
-
 def line_search(value: Callable[[float], float]) -> float:
     """Return the best step in [0, 1]: a coarse grid, then the bracket around its best."""
     grid = [0.0, *np.logspace(-4, 0, 9).tolist()]
     values = [value(step) for step in grid]
-    best = _first_best(values)
+    best = first_best(values)
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     found = minimize_scalar(
         lambda step: -value(float(step)),
@@ -185,4 +180,4 @@ def line_search(value: Callable[[float], float]) -> float:
         method="bounded",
         options={"xatol": 1e-4 * bounds[1]},
     )
-    return [grid[best], float(found.x)][_first_best([values[best], -found.fun])]
+    return [grid[best], float(found.x)][first_best([values[best], -found.fun])]

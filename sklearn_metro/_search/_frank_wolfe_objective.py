@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ..metrics._at_k import AtKMetric, Tally, label_counts
-from ..metrics._counts import Counts
+from ..metrics._at_k import AtKMetric, Tally
+from ..metrics._counts import Counts, label_counts
 from ._frank_wolfe_rows import Rule, Sums, TuningRows
 
 COUNTS = ("calibrated", "expected", "empirical")

@@ -11,10 +11,9 @@ from torch import Tensor
 
 from .._tensors import CPU, to_numpy, to_tensor
 from ..decoding._operating_cut import Certificate, certify
-from ..metrics._at_k import label_counts
 from ..metrics._bootstrap import count_interval, row_batches, sum_interval
 from ..metrics._classes import ClassMetric
-from ..metrics._counts import Counts, as_matrix
+from ..metrics._counts import Counts, as_matrix, label_counts
 from ..metrics._operating import OperatingPoint, PrecisionAtBudget
 from ..models._resolve import blend_scores
 from ._cross_fit import CrossFitter

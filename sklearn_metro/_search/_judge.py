@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
+from .._inputs.features import dense
 from .._inputs.folds import Rows
 from .._inputs.weights import as_row_counts
 from .._tensors import row_blocks, to_tensor
@@ -21,7 +22,7 @@ from ..metrics._base import Metric
 from ..metrics._counts import as_matrix, confusion_counts
 from ..metrics._linear_fractional import RatioMetric
 from ..metrics._operating import OperatingPoint
-from ..models._objectives import Task, dense
+from ..models._objectives import Task
 
 
 class Verdict(NamedTuple):

@@ -9,14 +9,11 @@ from numpy.typing import NDArray
 from .._tensors import to_tensor
 from ..models._base import Blend
 from ..models._objectives import MarginObjective, is_constant
-from ._calibration import IDENTITY, RowScores, calibrate
+from ._calibration import CERTAIN, IDENTITY, RowScores, calibrate
 from ._held_out import HeldOut, label_report
 from ._marginals import calibrate_held_out
 from ._metro import MetroSearch
 from ._search_base import Outcome
-
-# Log-odds whose probability is 0 or 1 in floating point.
-_CERTAIN = 1000.0
 
 
 class Finished(NamedTuple):
@@ -62,7 +59,7 @@ def finish(
     if "training" not in fitter.model._lacks:
         known = to_tensor(is_constant(task.weight @ task.labels / task.weight.sum()))
         calibrated[:, known] = (
-            _CERTAIN * to_tensor(prior_scores, calibrated.dtype)[known].sign()
+            CERTAIN * to_tensor(prior_scores, calibrated.dtype)[known].sign()
         )
     judge = search.judge.of(fitter.task).on(fitter.held_out_rows)
     verdict = judge.verdict(calibrated, calibrated.sigmoid() if judge.macro else None)

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from .._tensors import row_blocks, to_tensor
 from ..decoding._example_f import (
+    best_sets,
     exhaustive_maximizer,
-    general_f_maximizer,
     independent_maximizer,
 )
 from ..metrics import FBeta
@@ -108,11 +108,7 @@ class Surrogate(Encoding):
             joint = p.new_zeros(rows.stop - rows.start, *shape)
             joint[:, label[pairs], size[pairs] - 1] = p[rows][:, pairs]
             nothing = p[rows][:, empty].sum(1)
-            sets.append(
-                general_f_maximizer(
-                    joint, nothing, beta=beta, zero_division=zero_division
-                )
-            )
+            sets.append(best_sets(joint, nothing * zero_division, beta))
         return torch.cat(sets)
 
     def marginals(self, p: Tensor) -> Tensor:

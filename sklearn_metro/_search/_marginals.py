@@ -7,12 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._inputs.features import dense
 from .._inputs.memory import check_memory, working_bytes
+from .._inputs.nested import is_frozen
 from .._tensors import row_blocks, to_numpy, to_tensor
 from .._top_k import best_positions
 from ..models._base import Blend
-from ..models._objectives import MarginObjective, constant_scores, dense, is_constant
-from ..models._wrapped._scores import is_frozen
+from ..models._objectives import MarginObjective, constant_scores, is_constant
 from ._calibration import IDENTITY, RowScores, calibrate, fit_calibration
 from ._cross_fit import CrossFit, CrossFitter
 

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._inputs.folds import Rows
 from .._tensors import to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..models._objectives import RowObjective
@@ -44,8 +43,3 @@ def ranking_objective(
 def pair_accuracy(leads: NDArray[Any], weight: NDArray[np.float64]) -> float:
     """Return the weighted share of the winners' leads that are above 0; a tie is half."""
     return float(np.average((1 + np.sign(leads)) / 2, weights=weight))
-
-
-def held_out_accuracy(weight: NDArray[np.float64], leads: Tensor, rows: Rows) -> float:
-    """Return the accuracy on some pairs, for a network to stop on."""
-    return pair_accuracy(to_numpy(leads)[:, 0], weight[rows])

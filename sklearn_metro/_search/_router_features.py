@@ -10,9 +10,8 @@ from sklearn.pipeline import make_pipeline
 from .._inputs.encoding import Encoding, encode, learn_encoding
 from .._inputs.experts import Codes
 from .._inputs.features import Matrix
-from .._inputs.nested import transform, unwrap
+from .._inputs.nested import is_frozen, transform, unwrap
 from ..models._base import Model
-from ..models._wrapped._scores import is_frozen
 
 
 class FeatureReader(NamedTuple):

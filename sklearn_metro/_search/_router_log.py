@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from .._inputs.experts import MISSING, Codes
 from .._inputs.features import Matrix
-from .._inputs.folds import Fold, Rows
+from .._inputs.folds import Fold, Rows, dealt_folds
 from .._tensors import CPU, to_tensor
 from ..models import LinearModel
 from ..models._objectives import RowObjective, Task
@@ -55,10 +55,7 @@ def folds_within(
     if usable := [fold for fold in kept if len(fold.train) and len(fold.test)]:
         return usable
     part = np.random.default_rng(seed).permutation(len(rows)) % _OWN_FOLDS
-    return [
-        Fold(np.flatnonzero(part != i), np.flatnonzero(part == i))
-        for i in np.unique(part)
-    ]
+    return dealt_folds(np.arange(len(rows)), part)
 
 
 def errors_and_costs(log: Log, error_cost: Table, seed: int) -> tuple[Table, Table]:

@@ -20,6 +20,7 @@ from ..metrics._base import Metric
 from ..metrics._costs import RowCostMetric, cost_terms
 from ..metrics._linear_fractional import LinearFractional
 from ..models._base import Blend
+from ._calibration import CERTAIN
 from ._cross_fit import CrossFitter
 from ._held_out import HeldOut, sum_report
 from ._judge import Judge
@@ -27,9 +28,6 @@ from ._logistic import fit_logistic
 from ._marginals import tune_label_penalty
 from ._metro import MetroSearch
 from ._search_base import Outcome, Plan
-
-# Log-odds whose probability is 0 or 1 in floating point.
-_CERTAIN = 1000.0
 
 
 def cost_margins(
@@ -41,7 +39,7 @@ def cost_margins(
     log_ratio = np.log(np.where(is_open, miss, 1)) - np.log(np.where(is_open, alarm, 1))
     # Where one of the errors costs nothing, the probability does not matter.
     return np.where(
-        is_open, log_odds + log_ratio, np.where(miss > 0, _CERTAIN, -_CERTAIN)
+        is_open, log_odds + log_ratio, np.where(miss > 0, CERTAIN, -CERTAIN)
     )
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from .._inputs.classes import ClassTarget
 from .._inputs.folds import Fold, Rows
 from .._tensors import to_numpy
+from .._top_k import first_best
 from ..losses import Logistic, MarginLoss, MulticlassLoss
 from ..losses._surrogate import ClassLoss, multiclass_form, of_one_hot
 from ..models._objectives import MarginObjective, Objective, RowObjective
@@ -100,5 +101,4 @@ def continue_from(
     alphas = [alpha * factor for factor in _PENALTY_FACTORS]
     fits = fitter.fit_penalties(objective, alphas, start)
     rows = fitter.held_out_rows
-    scores = np.array([accuracy(target, fit.held_out(), rows) for fit in fits])
-    return fits[int(np.isclose(scores, scores.max(), rtol=1e-9, atol=0).argmax())]
+    return fits[first_best([accuracy(target, fit.held_out(), rows) for fit in fits])]

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._inputs.features import as_floats
+
 Array = NDArray[np.float64]
 
 # The regrets, as shares of the largest, at which growth and calibration are read.
@@ -119,7 +121,7 @@ class ConsistencyBound:
 
 
 def _not_negative(name: str, values: ArrayLike) -> Array:
-    array = np.asarray(values, dtype=np.float64)
+    array = as_floats(name, values)
     if not (array >= 0).all():
         raise ValueError(f"{name} must not be negative or NaN; got {array.min()}.")
     return array

@@ -12,9 +12,9 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..losses import CompSumLoss, MarginLoss
-from ..losses._comp_sum import get_comp_sum
+from ..losses import CompSumLoss
 from ..losses._cost_sensitive import ZERO_ONE, surrogate_weights
+from ..losses._multiclass import CompSumLike, get_comp_sum
 from ._bound import ConsistencyBound
 from ._consistency import consistency_bound
 from ._resolve import AnyLoss, check_count
@@ -59,9 +59,10 @@ def cost_sensitive_bound(
     0.167
     """
     table = np.atleast_2d(np.asarray(costs, dtype=np.float64))
-    if table.ndim != 2 or not len(table):
+    if table.ndim != 2 or not len(table) or table.shape[1] != 4:
         raise ValueError(
-            f"costs must have the shape (4,) or (n_labels, 4); got {table.shape}."
+            "costs must have the shape (4,) or (n_labels, 4), for TP, FP, FN and TN; got "
+            f"{np.shape(costs)}."
         )
     tp, fp, fn, tn = np.transpose([surrogate_weights(c, form) for c in table.tolist()])
     weight = float(np.maximum(tp + fn, fp + tn).mean())
@@ -101,7 +102,7 @@ def label_set_bound(
 
 
 def deferral_bound(
-    loss: str | MarginLoss = "logistic",
+    loss: CompSumLike = "logistic",
     *,
     n_actions: int,
     total_reward: float,
@@ -116,8 +117,7 @@ def deferral_bound(
 
     Parameters
     ----------
-    loss : {"logistic", "exponential", "gce", "mae"} or GeneralizedCrossEntropy, \
-default="logistic"
+    loss : {"logistic", "exponential", "gce", "mae"} or an instance, default="logistic"
         The router's loss.
     n_actions : int
         The number of scores: one for the model and one for each expert.

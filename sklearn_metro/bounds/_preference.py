@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._inputs.features import from_torch
+from .._inputs.features import as_floats
 from .._inputs.pairs import check_pair_distance
 from .._inputs.weights import check_sample_weight
 from .._tensors import to_numpy, to_tensor
@@ -106,7 +106,7 @@ def margin_capacity_profile(
 
 
 def _finite(name: str, values: ArrayLike) -> NDArray[np.float64]:
-    array = np.asarray(from_torch(values), dtype=np.float64)
+    array = as_floats(name, values)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity.")
     return array

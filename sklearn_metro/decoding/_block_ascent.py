@@ -15,13 +15,8 @@ from .._inputs.ranking import check_k, check_label_scores
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._tensors import row_blocks, to_numpy, to_tensor
 from .._top_k import indicator, rank_labels, top_k_
-from ..metrics._at_k import (
-    AtKMetric,
-    AtKMetricLike,
-    Tally,
-    get_at_k_metric,
-    label_counts,
-)
+from ..metrics._at_k import AtKMetric, AtKMetricLike, Tally, get_at_k_metric
+from ..metrics._counts import label_counts
 
 _BLOCK_ENTRIES = 2**17
 

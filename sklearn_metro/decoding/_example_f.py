@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from .._inputs.features import check_probabilities
 from .._tensors import row_blocks, to_numpy
 from ..metrics._base import Metric
 from ..metrics._linear_fractional import FBeta, Jaccard
@@ -18,7 +20,7 @@ _BLOCK_VALUES = 2**19
 
 def general_f_maximizer(
     joint: Any, empty: Any = None, *, beta: float = 1.0, zero_division: float = 0.0
-) -> Any:
+) -> NDArray[np.int64]:
     """Return each row's set of labels with the highest expected F-measure.
 
     This is the General F-measure Maximizer of Dembczyński et al. (ICML 2013). It is
@@ -40,8 +42,8 @@ def general_f_maximizer(
 
     Returns
     -------
-    ndarray or Tensor of shape (n_samples, n_labels)
-        Booleans; a tensor on the same device if ``joint`` is one.
+    ndarray of shape (n_samples, n_labels)
+        0 or 1. A tensor is decoded on its own device.
 
     Examples
     --------
@@ -50,9 +52,8 @@ def general_f_maximizer(
     >>> from sklearn_metro.decoding import general_f_maximizer
     >>> joint = [[[0.4, 0.0], [0.1, 0.3], [0.0, 0.3]]]
     >>> general_f_maximizer(joint, [0.2], zero_division=1)
-    array([[ True,  True,  True]])
+    array([[1, 1, 1]])
     """
-    square = FBeta(beta).beta ** 2
     table = _probabilities("joint", joint)
     if table.ndim != 3 or 0 in table.shape:
         raise ValueError(
@@ -70,9 +71,14 @@ def general_f_maximizer(
         nothing = _probabilities("empty", empty).to(table) * zero_division
     if nothing.shape != (len(table),):
         raise ValueError(f"empty needs one value for each of the {len(table)} rows.")
-    blocks = row_blocks(len(table), _BLOCK_VALUES // table[0].numel())
-    sets = torch.cat([_maximize(table[b], nothing[b], square) for b in blocks])
-    return sets if isinstance(joint, Tensor) else to_numpy(sets)
+    return to_numpy(best_sets(table, nothing, beta)).astype(np.int64)
+
+
+def best_sets(joint: Tensor, nothing: Tensor, beta: float) -> Tensor:
+    """Return the best sets as booleans; ``nothing`` is the value of the empty one."""
+    square = FBeta(beta).beta ** 2
+    blocks = row_blocks(len(joint), _BLOCK_VALUES // joint[0].numel())
+    return torch.cat([_maximize(joint[b], nothing[b], square) for b in blocks])
 
 
 def _probabilities(name: str, values: Any) -> Tensor:
@@ -80,10 +86,8 @@ def _probabilities(name: str, values: Any) -> Tensor:
         tensor = values.detach().to(torch.promote_types(values.dtype, torch.float32))
     else:
         tensor = torch.tensor(np.ascontiguousarray(values, dtype=np.float64))
-    if not ((tensor >= 0) & (tensor <= 1 + 1e-5)).all():
-        raise ValueError(
-            f"{name} must hold probabilities in [0, 1], not logits or NaN."
-        )
+    if tensor.numel():
+        check_probabilities(name, float(tensor.min()), float(tensor.max()))
     return tensor
 
 

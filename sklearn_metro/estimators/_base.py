@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import wraps
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -11,6 +12,7 @@ from sklearn.base import _fit_context
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import HasMethods, Interval, Options, RealNotInt
+from sklearn.utils.validation import check_is_fitted
 
 from .._saving import Saveable
 from .._tensors import CPU, DeviceLike, resolve_device
@@ -29,6 +31,7 @@ SHARED_CONSTRAINTS: dict[str, Any] = {
         Interval(RealNotInt, 0, 1, closed="neither"),
         HasMethods(["split", "get_n_splits"]),
         Iterable,
+        None,
     ],
     "device": [str, torch.device, None],
     "random_state": ["random_state"],
@@ -70,6 +73,7 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
     """An estimator that trains the model given as ``estimator``."""
 
     estimator: Any
+    cv: Any
     device: DeviceLike
     estimators_: list[Any]
     #: The parameters that hold a model, and for which None means a linear one.
@@ -104,12 +108,22 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
     @property
     def estimator_(self) -> Any:
         """The fitted model, if there is just one."""
+        check_is_fitted(self, "estimators_")
         first, *others = self.estimators_ or [[]]
         if others or isinstance(first, list):
             raise AttributeError(
                 f"This {type(self).__name__} holds no single model; see estimators_."
             )
         return first
+
+    @property
+    def _cv(self) -> Any:
+        """The ``cv`` to use; None is the estimator's default, as in scikit-learn."""
+        if self.cv is not None:
+            return self.cv
+        signatures = (signature(cls).parameters for cls in type(self).__mro__)
+        defaults = (each["cv"].default for each in signatures if "cv" in each)
+        return next(cv for cv in defaults if isinstance(cv, Real))
 
     def _check_model(
         self, model: Model, sample_weight: Any

@@ -136,7 +136,7 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
         return _lead_if_two(self._linear_model().intercept_)
 
     def _linear_model(self) -> LinearModel:
-        model = self.estimators_[0]
+        model = self._blend().members[0]
         if not isinstance(model, LinearModel):
             raise AttributeError("coef_ and intercept_ exist only for a LinearModel.")
         return model

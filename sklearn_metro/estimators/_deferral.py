@@ -36,8 +36,7 @@ from ..decoding._routing import (
     caution_price,
     share_at_price,
 )
-from ..losses import MarginLoss
-from ..losses._comp_sum import get_comp_sum
+from ..losses._multiclass import CompSumLike, get_comp_sum
 from ..metrics._deferral import action_report
 from ..models._base import Model
 from ..models._objectives import Task
@@ -83,8 +82,8 @@ class TwoStageDeferral(DeferringClassifier):
         What the router reads: the first stage's confidence, or also the features, after
         the preprocessing in ``estimator``. "auto" adds them if they help on held-out rows.
     consultation_cost : float or array-like of shape (n_experts,), default=0.0
-        The fee for asking an expert, in the unit in which an error costs 1. A series is
-        matched to the experts by name.
+        The fee for asking an expert, in the unit in which an error costs 1. A dict or a
+        series is matched to the experts by name.
     error_cost : array-like of shape (n_classes, n_classes), default=None
         The cost of answering ``classes_[j]`` for a case of ``classes_[i]``. A first stage
         with probabilities then gives the answer of least expected cost. None means 1 for
@@ -96,12 +95,12 @@ class TwoStageDeferral(DeferringClassifier):
         The cost of giving no answer. None means that there is no such action.
     abstain_label : int, float or str, default=None
         What :meth:`predict` gives for an abstention; it cannot be a class. None means
-        "abstain" if the classes are strings, and -1 otherwise.
+        "abstain" if the classes are strings, and -1 if they are numbers. With booleans
+        it must be given.
     setting : {"predictor_rejector", "score_based"}, default="predictor_rejector"
         What the experts' scores must beat: zero, or the first stage's largest
         log-probability.
-    loss : {"logistic", "exponential", "gce", "mae"} or GeneralizedCrossEntropy, \
-default="logistic"
+    loss : {"logistic", "exponential", "gce", "mae"} or an instance, default="logistic"
         The router's surrogate; see :func:`~sklearn_metro.losses.two_stage_deferral_loss`.
     cv : int, float, splitter or iterable of (train, test), default=5
         The folds of both stages: a number of shuffled, stratified folds, a share of rows
@@ -183,7 +182,11 @@ default="logistic"
         "experts": ["array-like", None],
         "router": "no_validation",
         "router_input": [StrOptions({"auto", "confidence", "all"})],
-        "consultation_cost": [Interval(Real, 0, None, closed="left"), "array-like"],
+        "consultation_cost": [
+            Interval(Real, 0, None, closed="left"),
+            "array-like",
+            dict,
+        ],
         "error_cost": ["array-like", None],
         "budget": [Interval(Real, 0, 1, closed="both"), None],
         "abstain_cost": [Interval(Real, 0, None, closed="left"), None],
@@ -210,7 +213,7 @@ default="logistic"
         abstain_cost: float | None = None,
         abstain_label: Any = None,
         setting: str = "predictor_rejector",
-        loss: str | MarginLoss = "logistic",
+        loss: CompSumLike = "logistic",
         cv: Any = 5,
         device: DeviceLike = None,
         random_state: RandomStateLike = None,
@@ -275,7 +278,7 @@ default="logistic"
         classes, truth = encode_classes(self.estimator, labels, weight)
         recorded = panel.recorded(X, expert_predictions, len(truth), classes)
         prices = self._check_prices(classes, panel)
-        folds = class_folds(self.cv, checked, truth, weight, groups=groups, seed=seed)
+        folds = class_folds(self._cv, checked, truth, weight, groups=groups, seed=seed)
         if isinstance(checked, np.ndarray):
             # The router copies the rows that it learns from.
             folds = hold_out_fewer(folds, checked[0].size, seed)

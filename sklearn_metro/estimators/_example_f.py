@@ -10,6 +10,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from .._inputs.features import dense
 from .._inputs.multilabel import check_marginals
 from .._inputs.ranking import check_column_order
 from .._inputs.seeds import RandomStateLike
@@ -26,7 +27,6 @@ from .._search._marginals import LabelModel
 from .._tensors import DeviceLike, row_blocks, to_numpy, to_tensor
 from ..metrics._names import MetricLike, get_metric
 from ..models import LinearModel
-from ..models._objectives import dense
 from ..models._resolve import resolve_label_model
 from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._label_base import BLOCK_SCORES, LabelSetEstimator
@@ -52,7 +52,8 @@ class ExampleFClassifier(LabelSetEstimator, MarginalEstimator):
         holds them, dense or sparse.
     metric : str or metric object, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", or such an object. With at most 12
-        labels, any metric of the counts, such as "mcc".
+        labels, any metric of the counts, such as "mcc". The decoder reads it at
+        prediction, so a new metric that ``method_`` serves needs no new fit.
     method : {"auto", "independent", "surrogate", "multinomial", "powerset"}, \
 default="auto"
         "independent" models each label, and is exact if the labels are independent given
@@ -291,5 +292,5 @@ default="auto"
             return
         model = LabelModel(self.estimators_, self._output_priors_, self._calibration_)
         fitted = SetModel(self._encoding(), model)
-        for _, scores in self._score_blocks(model.mean(), X, fitted.encoding.kind):
+        for scores in self._score_blocks(model.mean(), X, fitted.encoding.kind):
             yield fitted.probabilities(scores).to(device, dtype)

@@ -34,7 +34,6 @@ BLOCK_SCORES = 2**22
 class LabelEstimator(ModelEstimator):
     """An estimator of many labels; fitting sets ``n_labels_`` and ``label_priors_``."""
 
-    cv: Any
     random_state: RandomStateLike
     n_jobs: int | None
     sparse_output_: bool
@@ -62,7 +61,7 @@ class LabelEstimator(ModelEstimator):
         if "training" in model._lacks:  # Every row is new to a frozen model.
             folds = [Fold(np.flatnonzero(weight), np.flatnonzero(weight))]
         else:
-            folds = _label_folds(self.cv, X, labels, weight, groups=groups, seed=seed)
+            folds = _label_folds(self._cv, X, labels, weight, groups=groups, seed=seed)
         folds = hold_out_fewer(folds, n_candidates or labels.shape[1], seed)
         return CrossFitter(model, judge.watching(task) if judge else task, folds, seed)
 
@@ -96,13 +95,13 @@ class LabelEstimator(ModelEstimator):
 
     def _score_blocks(
         self, blend: Blend, X: Any, outputs: Outputs = "labels"
-    ) -> Iterator[tuple[slice, Tensor]]:
-        """Check X, and yield blocks of its rows with a fitted blend's scores."""
+    ) -> Iterator[Tensor]:
+        """Check X, and yield a fitted blend's scores of blocks of its rows."""
         X, device = check_fitted_features(blend, self, X), self._prediction_device()
         slices = row_blocks(count_rows(X), BLOCK_SCORES // len(blend.offset))
         for rows in slices:
             block = _safe_indexing(X, rows) if len(slices) > 1 else X
-            yield rows, to_tensor(blend_scores(blend, block, outputs, device))
+            yield to_tensor(blend_scores(blend, block, outputs, device))
 
 
 class LabelSetEstimator(ClassifierMixin, LabelEstimator):

@@ -41,7 +41,6 @@ class LevelEstimator(ModelEstimator):
     loss: str | MarginLoss
     search: str
     tune_threshold: bool | str
-    cv: Any
     max_iter: int
     tol: float
     zero_division: float
@@ -79,7 +78,7 @@ class LevelEstimator(ModelEstimator):
                 "A threshold search trains without costs and tunes the threshold. Leave "
                 "the settings of the loss, and tune_threshold, at their defaults."
             )
-        any_loss, may_sample = "loss" not in model._lacks, isinstance(self.cv, Real)
+        any_loss, may_sample = "loss" not in model._lacks, isinstance(self._cv, Real)
         return Plan(loss, any_loss, form, search, self.max_iter, self.tol, may_sample)
 
     @property

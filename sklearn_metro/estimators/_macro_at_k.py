@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._inputs.labels import check_known_labels
 from .._inputs.multilabel import check_label_matrix, check_same_labels
+from .._inputs.nested import fitted_attribute, is_frozen
 from .._inputs.ranking import check_column_order, check_k, check_ranked_target, one_hot
 from .._inputs.seeds import RandomStateLike
 from .._inputs.weights import as_row_counts, check_length, check_sample_weight
@@ -28,8 +29,6 @@ from ..decoding import madow_sample
 from ..metrics._at_k import AtKMetricLike, get_at_k_metric
 from ..metrics._at_k_scores import tally_predictions
 from ..metrics._propensity import label_propensities
-from ..metrics._scorers import fitted_attribute
-from ..models._wrapped._scores import is_frozen
 from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._marginal_base import MarginalEstimator
 from ._progress import Progress
@@ -74,7 +73,8 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
     step : {"fixed", "line_search"}, default="fixed"
         The weight of the rule found in iteration t: ``2 / (t + 1)``, or the best one.
     max_iter : int, default=20
-        The most iterations. A linear metric needs none.
+        The most iterations. A linear metric needs none, and so uses none of ``counts``,
+        ``smoothing``, ``step`` and ``tol``.
     tol : float, default=1e-3
         Stop once the gap, by which the newest rule would raise the objective if that
         were linear, is below this share of the objective.
@@ -349,7 +349,7 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
 
     def _blocks(self, X: Any) -> Iterator[Any]:
         check_is_fitted(self, "slopes_")
-        return (block for _, block in self._marginal_blocks(X, self.n_candidates_))
+        return self._marginal_blocks(X, self.n_candidates_)
 
     def _rank(self, marginals: Any, slopes: Any, offsets: Any) -> NDArray[np.intp]:
         device = self._prediction_device()

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
@@ -23,7 +22,6 @@ class HeldOut(NamedTuple):
 
     marginals: Any
     rows: Rows
-    weight: NDArray[np.float64]
 
 
 class MarginalEstimator(LabelEstimator):
@@ -83,20 +81,19 @@ class MarginalEstimator(LabelEstimator):
                     for block in row_blocks(len(rows), BLOCK_SCORES // X.shape[1])
                 )
                 X = sparse.vstack(list(blocks), format="csr")
-            return HeldOut(sparse.csr_array(X), rows, weight[rows])
+            return HeldOut(sparse.csr_array(X), rows)
         fitter = self._label_fitter(
             X, labels, sample_weight, groups, n_candidates=n_candidates
         )
         model, scores = fit_label_model(fitter, n_candidates)
         self.estimators_, self._calibration_ = model.members, model.calibration
         marginals = _to_csr(model.probabilities(scores), scores.labels, self.n_labels_)
-        rows = fitter.held_out_rows
-        return HeldOut(marginals, rows, fitter.task.weight[rows])
+        return HeldOut(marginals, fitter.held_out_rows)
 
     def _marginal_blocks(
         self, X: Any, n_candidates: int | None = None
-    ) -> Iterator[tuple[slice, Any]]:
-        """Check X, and yield blocks of its rows with their marginals, as in fitting."""
+    ) -> Iterator[Any]:
+        """Check X, and yield the marginals of blocks of its rows, as in fitting."""
         check_is_fitted(self, "estimators_")
         if not self.estimators_:
             yield from self._given_blocks(
@@ -104,15 +101,13 @@ class MarginalEstimator(LabelEstimator):
             )
             return
         model = LabelModel(self.estimators_, self.label_priors_, self._calibration_)
-        for rows, scores in self._score_blocks(model.mean(), X):
+        for scores in self._score_blocks(model.mean(), X):
             best = best_candidates(RowScores.of(scores), n_candidates)
-            yield rows, _to_csr(model.probabilities(best), best.labels, self.n_labels_)
+            yield _to_csr(model.probabilities(best), best.labels, self.n_labels_)
 
-    def _given_blocks(
-        self, X: Any, n_candidates: int | None
-    ) -> Iterator[tuple[slice, Any]]:
+    def _given_blocks(self, X: Any, n_candidates: int | None) -> Iterator[Any]:
         for rows in row_blocks(X.shape[0], BLOCK_SCORES * X.shape[0] // max(X.size, 1)):
-            yield rows, _best_given(X[rows], n_candidates)
+            yield _best_given(X[rows], n_candidates)
 
 
 def _best_given(X: Any, n_candidates: int | None) -> Any:

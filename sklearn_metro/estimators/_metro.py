@@ -63,19 +63,21 @@ class METROClassifier(MetroFitting):
         ``(tp, fp, fn, tn)``, for which higher is better.
     loss : str or MarginLoss, default="auto"
         "auto" chooses on held-out rows. With "exponential", "logistic", "quadratic",
-        "hinge", "sigmoid", "rho_margin", "gce", "linear_core" or an instance, the
-        result minimises exactly that loss at ``level_``: refitted on all rows if it is
+        "hinge", "sigmoid", "rho_margin", "gce", "mae", "linear_core" or an instance,
+        the result minimises exactly that loss at ``level_``: refitted on all rows if it is
         linear, and as the mean of the fold models if it is a network or the metric an
         operating point.
-        More than two classes take "logistic", "exponential", "gce" or an instance of
-        those, and "mae".
+        More than two classes take "logistic", "exponential", "gce", "mae" or an
+        instance of those.
     pos_label : int, float, bool or str, default=None
         The positive class. None means 1 for labels in {0, 1} or {-1, 1}, True for
-        booleans, and otherwise the rarer class, with a warning that names it.
+        booleans, and otherwise the rarer class, with a warning that names it. A frozen
+        model that has a ``pos_label_`` keeps it.
     average : {"auto", "binary", "macro", "weighted", "micro"}, default="auto"
         "binary" is the metric of the positive class, and the others average it over the
         classes, as in :func:`~sklearn_metro.metrics.metric_score`. "auto" is "binary" for
-        two classes and "macro" for more.
+        two classes and "macro" for more. A ``CostMatrix`` covers all classes, and always
+        counts as "macro".
     form : {"reduced", "literal"}, default="reduced"
         The form of the surrogate; see :func:`~sklearn_metro.losses.cost_sensitive_loss`.
         With more than two classes, "reduced" gives each class one weight, and "literal"
@@ -97,6 +99,7 @@ class METROClassifier(MetroFitting):
         out a third once.
     max_iter : int, default=10
         The most levels that bisection or the fixed point tries, and the size of the grid.
+        With ``loss`` and ``search`` both "auto", neither this nor ``tol`` is used.
     tol : float, default=0.01
         Bisection and the fixed point stop once the level is known to this share of the
         metric's range.
@@ -280,6 +283,12 @@ class METROClassifier(MetroFitting):
         device, weighted = self._check_model(model, sample_weight)
         check_costs_are_used(metric, costs)
 
+        shape: tuple[int, ...] = getattr(y, "shape", ())
+        if len(shape) == 2 and shape[1] > 1:
+            raise ValueError(
+                f"y should be a 1d array, but has shape {shape}. For a matrix of "
+                "labels, use MMOClassifier."
+            )
         labels = check_labels(y)
         rows = model._check_features(self, X, reset=True)
         check_length("y", len(labels), count_rows(rows))

@@ -12,6 +12,7 @@ from .._inputs.classes import class_target
 from .._inputs.folds import Fold, class_folds
 from .._inputs.labels import binary_target, check_at_most_two
 from .._inputs.memory import check_memory
+from .._inputs.nested import fitted_attribute, is_frozen
 from .._inputs.row_costs import check_row_costs
 from .._search._class_judge import ClassJudge
 from .._search._class_search import ClassSearch
@@ -19,12 +20,11 @@ from .._search._cross_fit import CrossFitter
 from .._search._metro import MetroSearch
 from .._search._row_costs import RowCostSearch
 from .._search._search_base import Plan
-from ..losses._comp_sum import get_comp_sum
+from ..losses._multiclass import get_comp_sum
 from ..metrics._classes import ClassMetric
 from ..metrics._costs import CostMatrix, RowCostMetric
 from ..metrics._names import AnyMetric
 from ..metrics._operating import OperatingPoint
-from ..models import LinearModel
 from ..models._base import Model
 from ..models._objectives import Task
 from ..models._resolve import require
@@ -81,7 +81,8 @@ class MetroFitting(BlendClassifier, LevelEstimator):
         if average != "binary" and self.pos_label is not None:
             raise ValueError(
                 f"pos_label has no meaning for a metric of all {len(classes)} classes. "
-                "Leave it out, or pass y == label for the class that matters."
+                "Leave it out, and give it to any scorer or display that needs it, or pass "
+                "y == label for the class that matters."
             )
         return average
 
@@ -93,13 +94,12 @@ class MetroFitting(BlendClassifier, LevelEstimator):
         )
         # The mean of flexible fold models spreads its scores less than each of them, so a
         # threshold from their held-out scores would not hold for it.
-        needs_one_model = trains_to_certify and not isinstance(
-            inputs.model, LinearModel
-        )
+        is_linear = not inputs.model._lacks.keys() & {"loss", "certificate"}
+        needs_one_model = trains_to_certify and not is_linear
         cv = (
             _CERTIFYING_SHARE
-            if needs_one_model and isinstance(self.cv, Integral)
-            else self.cv
+            if needs_one_model and isinstance(self._cv, Integral)
+            else self._cv
         )
         X, weight = inputs.task.X, inputs.task.weight
         folds = class_folds(
@@ -156,6 +156,8 @@ class MetroFitting(BlendClassifier, LevelEstimator):
         if self.average_ != "binary":
             # Either will do, and the search expects the rarer.
             pos_label = min(classes, key=lambda label: weight @ (labels == label))
+        elif pos_label is None and is_frozen(self.estimator):
+            pos_label = fitted_attribute(self.estimator, "pos_label_")
         target = binary_target(labels, pos_label, weight, classes)
         self.classes_, sign = (
             target.classes,

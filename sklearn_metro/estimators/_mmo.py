@@ -82,7 +82,8 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         The folds on which everything is chosen, and whose models are averaged: a number
         of stratified folds, a share of rows to hold out once, or the folds themselves.
     max_iter : int, default=10
-        The most levels that a search tries.
+        The most levels that a search tries. With ``loss`` and ``search`` both "auto",
+        neither this nor ``tol`` is used.
     tol : float, default=0.01
         A search stops once the levels are known to this share of the metric's range.
     zero_division : {0.0, 1.0}, default=0.0
@@ -283,7 +284,7 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
             prior_scores(self.label_priors_),
             to_tensor(model.known_labels()),
         )
-        for _, scores in self._score_blocks(blend, X):
+        for scores in self._score_blocks(blend, X):
             margins = calibrate(RowScores.of(scores), priors, self._calibration_)
             yield torch.where(
                 known, to_tensor(priors), margins - to_tensor(self._thresholds_)

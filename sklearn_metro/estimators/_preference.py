@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -31,7 +30,7 @@ from .._inputs.pairs import (
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_length, check_sample_weight
 from .._search._cross_fit import CrossFitter
-from .._search._ranking import held_out_accuracy, pair_accuracy, ranking_objective
+from .._search._ranking import pair_accuracy, ranking_objective
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..losses._names import get_loss
@@ -45,13 +44,14 @@ from ._progress import Progress
 
 
 def _gives_probabilities(ranker: "PreferenceRanker") -> bool:
+    loss = getattr(ranker, "_loss_", ranker.loss)
     try:
-        linked = has_link(get_loss(ranker.loss))
+        linked = has_link(get_loss(loss))
     except (TypeError, ValueError):  # fit explains what is wrong with the loss.
         linked = False
     if not linked:
         raise AttributeError(
-            f"loss={ranker.loss!r} gives no probabilities. Use 'logistic', 'exponential', "
+            f"loss={loss!r} gives no probabilities. Use 'logistic', 'exponential', "
             "'quadratic' or a PolynomialHinge of degree above 1."
         )
     return True
@@ -87,8 +87,9 @@ default="cosine"
         of items and returns the distance of each row from its counterpart; it is
         averaged over both orders.
     cv : int, float, splitter or iterable of (train, test), default=5
-        The folds on which a linear model's penalty is chosen and networks stop early:
-        a number of shuffled folds, a share to hold out once, or the folds themselves.
+        The folds on which a linear model's penalty is chosen and networks stop early,
+        both by the loss: a number of shuffled folds, a share to hold out once, or the
+        folds themselves.
         A number or a share keeps ``groups`` whole. Without ``groups`` it keeps pairs
         that share an item together, unless that links over half of the pairs or leaves
         too few sets for the folds.
@@ -238,17 +239,23 @@ default="cosine"
         self.classes_ = winner_classes(labels)
         # From here on each winner comes first, so the order in X cannot matter.
         pairs = Pairs(items, lead=labels == self.classes_[1])
+        # The link from leads to probabilities must stay the one that was trained.
+        self._loss_, self._distance_, self._margin_ = (
+            self.loss,
+            self.distance,
+            self.margin,
+        )
         distance = self._distances(pairs, pair_distance)
         mean = float(np.average(distance, weights=weight))
         self.margin_scale_ = self.margin / mean if mean > 0 else 0.0
 
-        won, monitor = np.ones(len(pairs), bool), partial(held_out_accuracy, weight)
-        task = Task(pairs, weight, weighted, won, None, monitor, device, self.n_jobs)
+        won = np.ones(len(pairs), bool)
+        task = Task(pairs, weight, weighted, won, device=device, n_jobs=self.n_jobs)
         fitter = CrossFitter(PairModel(model), task, [Fold.whole(weight)], seed)
         trainer = fitter.trainer
         searches = len(trainer.penalties) > 1
         if searches or not trainer.batched:
-            folds = pair_folds(self.cv, pairs, weight, groups=groups, seed=seed)
+            folds = pair_folds(self._cv, pairs, weight, groups=groups, seed=seed)
             fitter = fitter.with_folds(folds)
 
         progress = Progress(self, {"X": X, "y": y})
@@ -343,7 +350,7 @@ default="cosine"
         margins = self.margin_scale_ * self._distances(Pairs(items), pair_distance)
         leads = to_tensor(self._leads(items))
         both = torch.column_stack([-leads, leads])
-        loss = get_loss(self.loss)
+        loss = get_loss(self._loss_)
         return to_numpy(win_probability(loss, both, to_tensor(margins[:, None])))
 
     def score(
@@ -377,21 +384,21 @@ default="cosine"
 
     def _distances(self, pairs: Pairs, pair_distance: Any) -> NDArray[np.float64]:
         if pair_distance is not None:
-            if self.distance != "precomputed":
+            if self._distance_ != "precomputed":
                 raise ValueError(
-                    f"pair_distance would be ignored with distance={self.distance!r}. "
+                    f"pair_distance would be ignored with distance={self._distance_!r}. "
                     "Set distance='precomputed'."
                 )
             return check_pair_distance(pair_distance, len(pairs))
-        if self.margin == 0:
+        if self._margin_ == 0:
             return np.zeros(len(pairs))
-        if self.distance == "precomputed":
+        if self._distance_ == "precomputed":
             raise ValueError(
                 "distance='precomputed' needs pair_distance, in fit and in predict_proba. "
                 "A search or a scorer does not pass it to predict_proba: call that on "
                 "the ranker or its Pipeline."
             )
-        return measure_pairs(pairs, self.distance)
+        return measure_pairs(pairs, self._distance_)
 
     def _items(self, X: Any) -> Any:
         check_is_fitted(self, "estimators_")

@@ -111,6 +111,7 @@ class RobustClassifier(BlendClassifier):
     feature_budgets : array-like of shape (n_features,) or dict, default=None
         How far each feature may move, in multiples of ``epsilon``; 0 fixes it. None is 1
         for all. A dict or a Series is matched to the columns of a data frame by name.
+        With ``epsilon="auto"``, only 0 and 1 are allowed.
     feature_limits : (low, high), default=None
         The range that the adversary cannot leave, such as ``(0, 1)`` for pixels. Each
         end is a number, which may be infinite, or has the form of ``feature_budgets``.
@@ -281,11 +282,11 @@ class RobustClassifier(BlendClassifier):
             reach=self._reach(),
         )
         seed = get_seed(self.random_state)
-        folds = class_folds(self.cv, checked, codes, weight, groups=groups, seed=seed)
+        folds = class_folds(self._cv, checked, codes, weight, groups=groups, seed=seed)
         fitter = CrossFitter(model, task, folds, seed)
         if fitter.trainer.batched:
             folds = without_unseen(folds, target)
-            may_skip = isinstance(self.cv, Integral)
+            may_skip = isinstance(self._cv, Integral)
             fitter = fitter.with_folds(enough_folds(folds) if may_skip else folds)
         progress = Progress(self, {"X": X, "y": y})
         if isinstance(loss, SmoothAdversarialLoss):
@@ -331,6 +332,12 @@ class RobustClassifier(BlendClassifier):
         row = torch.empty(1, *shape, dtype=torch.float64)
         units = to_numpy(ball._budgets(row)).copy()
         if self.epsilon == "auto":
+            if not np.isin(units, (0, 1)).all():
+                raise ValueError(
+                    "With epsilon='auto', which is in standard deviations, feature_budgets "
+                    "can only fix features with 0 and free them with 1. For budgets in "
+                    "the units of X, pass epsilon=1."
+                )
             flat = X if X.ndim == 2 else X.reshape(len(X), -1)
             units *= feature_moments(flat, weight).std
         self.epsilon_, self.feature_budgets_ = epsilon, units.reshape(shape)

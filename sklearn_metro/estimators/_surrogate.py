@@ -64,10 +64,10 @@ class SurrogateClassifier(BlendClassifier):
         classifier has a loss of its own, and is refused.
     loss : str, MarginLoss, MulticlassLoss or callable, default="linear_core"
         - "linear_core", "logistic", "exponential", "quadratic", "hinge", "sigmoid",
-          "rho_margin", "gce" or a :class:`~sklearn_metro.losses.MarginLoss`. Two classes
-          share one score. With more, "logistic" is multinomial logistic regression,
-          "gce" is likewise taken of the softmax, and any other is summed over the wrong
-          classes, as in :class:`~sklearn_metro.losses.SumLoss`.
+          "rho_margin", "gce", "mae" or a :class:`~sklearn_metro.losses.MarginLoss`. Two
+          classes share one score. With more, "logistic" is multinomial logistic
+          regression, "gce" and "mae" are likewise taken of the softmax, and any other is
+          summed over the wrong classes, as in :class:`~sklearn_metro.losses.SumLoss`.
         - A :class:`~sklearn_metro.losses.MulticlassLoss`, for another form.
         - A function ``loss(scores, y)`` of torch tensors, of shapes (n_rows, n_classes)
           and (n_rows,), that returns one loss for each row. ``y`` holds positions in
@@ -195,7 +195,7 @@ class SurrogateClassifier(BlendClassifier):
 
         checked = model._check_features(self, X, reset=True)
         target = class_target(y, sample_weight, count_rows(checked))
-        check_cv(self.cv, groups, len(target.codes))
+        check_cv(self._cv, groups, len(target.codes))
         positive = target.codes == 1 if has_one_score(loss, target) else None
         task = Task(
             checked,
@@ -252,9 +252,9 @@ class SurrogateClassifier(BlendClassifier):
         self, fitter: CrossFitter, target: ClassTarget, groups: Any
     ) -> Sequence[Fold]:
         X, (_, codes, weight) = fitter.task.X, target
-        folds = class_folds(self.cv, X, codes, weight, groups=groups, seed=fitter.seed)
+        folds = class_folds(self._cv, X, codes, weight, groups=groups, seed=fitter.seed)
         folds = without_unseen(folds, target)
-        may_skip = fitter.trainer.batched and isinstance(self.cv, Integral)
+        may_skip = fitter.trainer.batched and isinstance(self._cv, Integral)
         return enough_folds(folds) if may_skip else folds
 
     @available_if(_has_probabilities)

@@ -96,7 +96,7 @@ class SequenceTagger(ModelEstimator):
         The models' column for each name of a feature, such as ``"word:the"``; None if
         the tokens were rows of numbers.
     alpha_ : float
-        The strength of the penalty, beside the mean loss of a token.
+        A linear model's penalty, beside the mean loss of a token; NaN for a network.
     n_iter_ : int
         Number of epochs run.
     n_features_in_ : int
@@ -189,7 +189,7 @@ class SequenceTagger(ModelEstimator):
         device, seed = resolve_device(self.device), get_seed(self.random_state)
         model._check_task(weighted=sample_weight is not None, device=device)
         corpus = self._corpus(X, y, sample_weight, model)
-        folds = sequence_folds(self.cv, corpus.weight, groups=groups, seed=seed)
+        folds = sequence_folds(self._cv, corpus.weight, groups=groups, seed=seed)
         chosen = self.loss
         if chosen == "auto":
             chosen = "crf" if corpus.n_tags <= _MOST_CRF_TAGS else "linear_core"

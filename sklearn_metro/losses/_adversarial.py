@@ -113,6 +113,8 @@ class SmoothAdversarialLoss:
             raise ValueError(
                 f"y must hold class indices from 0 to {scores.shape[1] - 1}."
             )
+        if not isinstance(ball, Ball):
+            raise TypeError(f"ball must be a Ball, such as Ball(0.1); got {ball!r}.")
         inputs = Inputs(X, lambda change: module(X + change), module)
         return self._of_scores(scores, y, inputs, ball)
 

@@ -7,9 +7,6 @@ from torch import Tensor
 
 from ._margin import (
     Exponential,
-    GeneralizedCrossEntropy,
-    Logistic,
-    MarginLoss,
     _check_parameter,
 )
 
@@ -67,17 +64,3 @@ class CompSum:
 def in_full_precision(scores: Tensor) -> Tensor:
     """Return scores in float32 at least; half precision overflows in exponentials."""
     return scores.to(torch.promote_types(scores.dtype, torch.float32))
-
-
-def get_comp_sum(loss: str | MarginLoss) -> CompSum:
-    """Return the member of the family that a name or a margin loss stands for."""
-    if type(loss) is GeneralizedCrossEntropy:
-        return CompSum("gce", loss.q)
-    if type(loss) in (Logistic, Exponential):
-        return CompSum("logistic" if type(loss) is Logistic else "exponential")
-    if not isinstance(loss, str) or loss not in COMP_SUM_LOSSES:
-        raise ValueError(
-            f"Among several classes or actions, loss must be one of {COMP_SUM_LOSSES}, or "
-            f"a GeneralizedCrossEntropy; got {loss!r}."
-        )
-    return CompSum(loss)

@@ -6,22 +6,27 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ._comp_sum import in_full_precision
 from ._margin import MarginLoss
 from ._names import get_loss
+from ._reduction import one_for_each_row, reduce_rows
 
 # One number for each of TP, FP, FN and TN.
 Cells = tuple[float, float, float, float]
 
 ZERO_ONE: Cells = (0.0, 1.0, 1.0, 0.0)
 FORMS = ("reduced", "literal")
-_REDUCTIONS = ("mean", "sum", "none")
 
 
 def surrogate_weights(costs: Sequence[float], form: str) -> Cells:
     """Shift the costs to the non-negative weights of the reduced or the literal form."""
     if form not in FORMS:
         raise ValueError(f"form must be one of {FORMS}; got {form!r}.")
-    if len(costs) != 4 or not all(math.isfinite(cost) for cost in costs):
+    try:
+        is_valid = len(costs) == 4 and all(math.isfinite(cost) for cost in costs)
+    except TypeError:
+        is_valid = False
+    if not is_valid:
         raise ValueError(
             f"costs must be four finite numbers, for TP, FP, FN and TN; got {costs!r}."
         )
@@ -51,8 +56,7 @@ def weighted_margin_loss(
 
     ``errors_only`` says that TP and TN have no weight, which saves asking the device.
     """
-    # Half precision overflows in the exponential and the quadratic loss.
-    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    scores = in_full_precision(scores)
     cells = torch.as_tensor(weights, dtype=scores.dtype)
     tp, fp, fn, tn = cells.to(scores.device).unbind(-1)
     margins = torch.where(positive, scores, -scores)
@@ -102,7 +106,7 @@ def cost_sensitive_loss(
         Labels in {0, 1} or {-1, 1}, or booleans.
     loss : str or MarginLoss, default="logistic"
         One of "exponential", "logistic", "quadratic", "hinge", "sigmoid", "rho_margin",
-        "gce" and "linear_core", or an instance.
+        "gce", "mae" and "linear_core", or an instance.
     costs : sequence of 4 floats, default=(0, 1, 1, 0)
         The costs of a true positive, false positive, false negative and true negative,
         such as ``FBeta(beta=2).costs(level=0.6)``.
@@ -129,7 +133,7 @@ def cost_sensitive_loss(
     """
     weights = surrogate_weights(costs, form)
     scores = single_score(scores)
-    positive = positive_labels(_one_for_each_row("y", y, len(scores)))
+    positive = positive_labels(one_for_each_row("y", y, len(scores)))
     values = weighted_margin_loss(scores, positive, get_loss(loss), weights)
     return reduce_rows(values, sample_weight, reduction)
 
@@ -142,41 +146,6 @@ def positive_labels(y: Tensor) -> Tensor:
             f"y must be in {{0, 1}} or {{-1, 1}}; got {y.unique()[:10].tolist()}."
         )
     return positive
-
-
-def check_reduction(reduction: str) -> None:
-    """Refuse an unknown way to combine the rows."""
-    if reduction not in _REDUCTIONS:
-        raise ValueError(f"reduction must be one of {_REDUCTIONS}; got {reduction!r}.")
-
-
-def reduce_rows(values: Tensor, sample_weight: Tensor | None, reduction: str) -> Tensor:
-    """Weigh and combine the rows' losses; the mean of a batch without weight is 0."""
-    check_reduction(reduction)
-    if sample_weight is None:
-        weight = torch.ones_like(values)
-    else:
-        weight = _one_for_each_row("sample_weight", sample_weight, len(values))
-        weight = weight.to(values.dtype)
-        if not ((weight >= 0) & weight.isfinite()).all():
-            raise ValueError("sample_weight must be finite and not negative.")
-    values = values * weight
-    if reduction == "none":
-        return values
-    if reduction == "sum":
-        return values.sum()
-    return values.sum() / weight.sum().clamp(min=torch.finfo(values.dtype).tiny)
-
-
-def _one_for_each_row(name: str, values: Tensor, n_rows: int) -> Tensor:
-    if not isinstance(values, Tensor):
-        raise TypeError(f"{name} must be a torch tensor; got {type(values).__name__}.")
-    if values.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(
-            f"{name} has shape {tuple(values.shape)}, but there are {n_rows} scores. "
-            "Pass one value for each."
-        )
-    return values.reshape(n_rows)
 
 
 # The base class, which the defaults equal, tells skorch how to predict from the scores.

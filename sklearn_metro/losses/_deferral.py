@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
-from ._comp_sum import CompSum, get_comp_sum, in_full_precision
-from ._margin import MarginLoss
+from ._comp_sum import CompSum, in_full_precision
+from ._multiclass import CompSumLike, get_comp_sum
+from ._reduction import reduce_rows
 
 
 def rewards_of(costs: Tensor) -> Tensor:
@@ -18,7 +19,12 @@ def rewards_of(costs: Tensor) -> Tensor:
 
 
 def two_stage_deferral_loss(
-    scores: Tensor, costs: Tensor, *, loss: str | MarginLoss = "logistic"
+    scores: Tensor,
+    costs: Tensor,
+    *,
+    loss: CompSumLike = "logistic",
+    sample_weight: Tensor | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """Compute the surrogate that trains a router beside a fixed classifier.
 
@@ -33,15 +39,18 @@ def two_stage_deferral_loss(
         classifier's largest log-probability; in the predictor-rejector setting it is 0.
     costs : Tensor of shape (n_samples, n_actions)
         What each action costs on each row, fees included.
-    loss : {"logistic", "exponential", "gce", "mae"} or GeneralizedCrossEntropy, \
-default="logistic"
+    loss : {"logistic", "exponential", "gce", "mae"} or an instance, default="logistic"
         With ``s`` an action's softmax share: ``-ln s``, ``1 / s - 1``,
         ``(1 - s ** q) / q`` or ``1 - s``. The name "gce" has ``q=0.7``.
+    sample_weight : Tensor of shape (n_samples,), default=None
+        Non-negative weights of the rows.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        The weighted mean or sum, or each row's weighted loss.
 
     Returns
     -------
-    Tensor of shape (n_samples,)
-        The loss of each row, in float32 at least.
+    Tensor
+        A scalar, or of shape (n_samples,) for "none"; in float32 at least.
 
     Examples
     --------
@@ -49,7 +58,7 @@ default="logistic"
     >>> from sklearn_metro.losses import two_stage_deferral_loss
     >>> scores, costs = torch.tensor([[2.0, 1, 0]]), torch.tensor([[0, 0.1, 1]])
     >>> two_stage_deferral_loss(scores, costs)
-    tensor([1.6745])
+    tensor(1.6745)
     """
     if scores.ndim != 2 or scores.shape != costs.shape:
         raise ValueError(
@@ -60,10 +69,18 @@ default="logistic"
         raise ValueError(
             "costs contains NaN or infinity. Give a missing answer its expected cost."
         )
-    return get_comp_sum(loss)(scores, rewards_of(in_full_precision(costs)))
+    losses = get_comp_sum(loss)(scores, rewards_of(in_full_precision(costs)))
+    return reduce_rows(losses, sample_weight, reduction)
 
 
-def softmax_deferral_loss(scores: Tensor, y: Tensor, expert_correct: Tensor) -> Tensor:
+def softmax_deferral_loss(
+    scores: Tensor,
+    y: Tensor,
+    expert_correct: Tensor,
+    *,
+    sample_weight: Tensor | None = None,
+    reduction: str = "mean",
+) -> Tensor:
     """Compute the single-stage softmax loss of Mozannar and Sontag (ICML 2020).
 
     One model scores the classes and the experts, and the highest score decides. The loss
@@ -77,25 +94,35 @@ def softmax_deferral_loss(scores: Tensor, y: Tensor, expert_correct: Tensor) -> 
         The index of the true class.
     expert_correct : Tensor of shape (n_samples, n_experts)
         1 where an expert is right and 0 where wrong, or anything between, such as an
-        expected value or 1 less a fee.
+        expected value, or that times ``1 - fee``.
+    sample_weight : Tensor of shape (n_samples,), default=None
+        Non-negative weights of the rows.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        The weighted mean or sum, or each row's weighted loss.
 
     Returns
     -------
-    Tensor of shape (n_samples,)
-        The loss of each row, in float32 at least.
+    Tensor
+        A scalar, or of shape (n_samples,) for "none"; in float32 at least.
 
     Examples
     --------
     >>> import torch
     >>> from sklearn_metro.losses import softmax_deferral_loss
     >>> softmax_deferral_loss(torch.zeros(1, 3), torch.tensor([0]), torch.ones(1, 1))
-    tensor([2.1972])
+    tensor(2.1972)
     """
-    return CompSum()(scores, _right_options(scores, y, expert_correct))
+    losses = CompSum()(scores, _right_options(scores, y, expert_correct))
+    return reduce_rows(losses, sample_weight, reduction)
 
 
 def one_vs_all_deferral_loss(
-    scores: Tensor, y: Tensor, expert_correct: Tensor
+    scores: Tensor,
+    y: Tensor,
+    expert_correct: Tensor,
+    *,
+    sample_weight: Tensor | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """Compute the single-stage one-vs-all loss of Verma and others (AISTATS 2023).
 
@@ -111,22 +138,27 @@ def one_vs_all_deferral_loss(
         The index of the true class.
     expert_correct : Tensor of shape (n_samples, n_experts)
         As in :func:`softmax_deferral_loss`.
+    sample_weight : Tensor of shape (n_samples,), default=None
+        Non-negative weights of the rows.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        The weighted mean or sum, or each row's weighted loss.
 
     Returns
     -------
-    Tensor of shape (n_samples,)
-        The loss of each row, in float32 at least.
+    Tensor
+        A scalar, or of shape (n_samples,) for "none"; in float32 at least.
 
     Examples
     --------
     >>> import torch
     >>> from sklearn_metro.losses import one_vs_all_deferral_loss
     >>> one_vs_all_deferral_loss(torch.zeros(1, 3), torch.tensor([0]), torch.ones(1, 1))
-    tensor([2.0794])
+    tensor(2.0794)
     """
     right = _right_options(scores, y, expert_correct)
     scores = in_full_precision(scores)
-    return binary_cross_entropy_with_logits(scores, right, reduction="none").sum(-1)
+    losses = binary_cross_entropy_with_logits(scores, right, reduction="none").sum(-1)
+    return reduce_rows(losses, sample_weight, reduction)
 
 
 def _right_options(scores: Tensor, y: Tensor, expert_correct: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._comp_sum import CompSum, in_full_precision
+from ._comp_sum import COMP_SUM_LOSSES, CompSum, in_full_precision
 from ._linear_core import LinearCore
 from ._margin import (
     FAR,
@@ -250,6 +250,8 @@ class CompSumLoss(MulticlassLoss):
 
     def __post_init__(self) -> None:
         CompSum(self.loss, self.q)
+        if self.loss != "gce" and self.q != CompSumLoss.q:
+            raise ValueError(f"q would be ignored with loss={self.loss!r}. Use 'gce'.")
 
     @property
     def convex(self) -> bool:
@@ -273,3 +275,22 @@ class CompSumLoss(MulticlassLoss):
         power = CompSum(self.loss, self.q).power
         log_ratios = (probabilities / probabilities.amax(-1, keepdim=True)).log()
         return (log_ratios / (1 - power)).nan_to_num(0).clamp(min=-FAR)
+
+
+CompSumLike = str | MarginLoss | CompSumLoss
+
+
+def get_comp_sum(loss: CompSumLike) -> CompSum:
+    """Return the member of the family that a name or an instance stands for."""
+    if type(loss) is CompSumLoss:
+        return CompSum(loss.loss, loss.q)
+    if type(loss) is GeneralizedCrossEntropy:
+        return CompSum("gce", loss.q)
+    if type(loss) in (Logistic, Exponential):
+        return CompSum("logistic" if type(loss) is Logistic else "exponential")
+    if not isinstance(loss, str) or loss not in COMP_SUM_LOSSES:
+        raise ValueError(
+            f"Among several classes or actions, loss must be one of {COMP_SUM_LOSSES}, or "
+            f"an instance such as GeneralizedCrossEntropy(q=0.5); got {loss!r}."
+        )
+    return CompSum(loss)

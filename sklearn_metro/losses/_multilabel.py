@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from ._comp_sum import in_full_precision
 from ._cost_sensitive import (
     ZERO_ONE,
-    check_reduction,
     positive_labels,
-    reduce_rows,
     surrogate_weights,
     weighted_margin_loss,
 )
 from ._margin import MarginLoss
 from ._names import get_loss
+from ._reduction import check_reduction, reduce_rows
 
 # A rare label's own counts are joined by this many positives' worth of everyone's.
 SHRINKAGE = 10.0
@@ -31,9 +31,7 @@ def _check_label_scores(scores: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
             "scores and y must both have the shape (n_samples, n_labels); got "
             f"{tuple(scores.shape)} and {tuple(y.shape)}."
         )
-    return scores.to(torch.promote_types(scores.dtype, torch.float32)), positive_labels(
-        y
-    )
+    return in_full_precision(scores), positive_labels(y)
 
 
 def label_set_loss(

@@ -20,6 +20,7 @@ _BY_NAME: dict[str, MarginLoss] = {
     "sigmoid": Sigmoid(),
     "rho_margin": RhoMargin(),
     "gce": GeneralizedCrossEntropy(),
+    "mae": GeneralizedCrossEntropy(q=1.0),
     "linear_core": LinearCore(),
 }
 
@@ -39,5 +40,6 @@ def get_loss(loss: str | MarginLoss) -> MarginLoss:
 
 def loss_name(loss: MarginLoss) -> str:
     """Return the name of a built-in loss, or the class name of any other."""
-    names = {type(known): name for name, known in _BY_NAME.items()}
-    return names.get(type(loss), type(loss).__name__)
+    alike = [name for name, known in _BY_NAME.items() if type(known) is type(loss)]
+    equal = [name for name in alike if _BY_NAME[name] == loss]
+    return [*equal, *alike, type(loss).__name__][0]

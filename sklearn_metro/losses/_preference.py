@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ._comp_sum import in_full_precision
-from ._cost_sensitive import _one_for_each_row, reduce_rows
 from ._margin import (
     Exponential,
     Logistic,
@@ -17,6 +16,7 @@ from ._margin import (
     _check_parameter,
 )
 from ._names import get_loss
+from ._reduction import one_for_each_row, reduce_rows
 
 
 def preference_loss(
@@ -121,11 +121,11 @@ def _reward(
     name: str, scores: Tensor, reference: Tensor | None, length: Tensor | None, n: int
 ) -> Tensor:
     """Return one side's scores, less their reference and divided by their length."""
-    reward = in_full_precision(_one_for_each_row(name, scores, n))
+    reward = in_full_precision(one_for_each_row(name, scores, n))
     if reference is not None:
-        reward = reward - _one_for_each_row(f"reference_{name}", reference, n).detach()
+        reward = reward - one_for_each_row(f"reference_{name}", reference, n).detach()
     if length is not None:
-        length = _one_for_each_row("lengths", length, n)
+        length = one_for_each_row("lengths", length, n)
         if not (length > 0).all():
             raise ValueError(f"lengths must be above 0, but a {name} text is empty.")
         reward = reward / length
@@ -145,7 +145,7 @@ def pair_margins(
         )
     if pair_distance is None:
         return torch.full_like(like, margin)
-    distance = _one_for_each_row("pair_distance", pair_distance, len(like)).detach()
+    distance = one_for_each_row("pair_distance", pair_distance, len(like)).detach()
     if not ((distance >= 0) & distance.isfinite()).all():
         raise ValueError(
             "pair_distance must be finite and not negative. Rounding can take 1 - cosine "

@@ -5,9 +5,11 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from .._chain import chain_score, pair_scores, take
+from .._chain import chain_score, pair_scores
+from .._tensors import take
 from ._margin import MarginLoss
 from ._names import get_loss
+from ._reduction import reduce_rows
 from ._sequence import check_chains
 
 
@@ -21,6 +23,8 @@ def single_site_loss(
     n_negatives: int | None = None,
     proposal: Tensor | None = None,
     generator: torch.Generator | None = None,
+    sample_weight: Tensor | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """Return the loss of the true chain against those that differ from it in one tag.
 
@@ -48,11 +52,16 @@ def single_site_loss(
         Positive numbers, in proportion to which the tags are drawn; None is uniform.
     generator : torch.Generator, default=None
         The source of the draws, on the device of the scores.
+    sample_weight : Tensor of shape (n_sequences,), default=None
+        Non-negative weights of the sequences.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        The weighted mean or sum, or each sequence's weighted loss.
 
     Returns
     -------
-    Tensor of shape (n_sequences,)
-        The loss of each sequence; 0 for an empty one.
+    Tensor
+        A scalar, or of shape (n_sequences,) for "none"; in float32 at least.
+        An empty sequence has the loss 0.
 
     Examples
     --------
@@ -61,7 +70,7 @@ def single_site_loss(
     >>> scores = torch.tensor([[[1, 0, -1], [0, 0.5, 0], [-0.5, 0, 1]]])
     >>> transitions = torch.tensor([[0.0, 1, 0], [0, 0, 1], [-1, 0, 0]])
     >>> single_site_loss(scores, transitions, torch.tensor([[0, 1, 2]]))
-    tensor([2.7154])
+    tensor(2.7154)
     """
     scores, transitions, tags, mask = check_chains(scores, transitions, tags, lengths)
     n_tags = len(transitions)
@@ -82,7 +91,8 @@ def single_site_loss(
     tried, weights = candidates(tags, draws, proposal)
     sites = site_scores(scores, transitions, tried, tags[..., None], mask)
     values = get_loss(loss)(sites[..., :1] - sites[..., 1:]) * weights
-    return values.sum(2).where(mask, 0).sum(1)
+    losses = values.sum(2).where(mask, 0).sum(1)
+    return reduce_rows(losses, sample_weight, reduction)
 
 
 def candidates(
@@ -126,6 +136,8 @@ def structured_linear_core_loss(
     n_draws: int = 8,
     pinned: bool = False,
     generator: torch.Generator | None = None,
+    sample_weight: Tensor | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """Estimate the structured Linear-Core loss as published, from random pairs of chains.
 
@@ -155,11 +167,16 @@ def structured_linear_core_loss(
         variance.
     generator : torch.Generator, default=None
         The source of the draws, on the device of the scores.
+    sample_weight : Tensor of shape (n_sequences,), default=None
+        Non-negative weights of the sequences.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        The weighted mean or sum, or each sequence's weighted loss.
 
     Returns
     -------
-    Tensor of shape (n_sequences,)
-        The estimate for each sequence; 0 for an empty one.
+    Tensor
+        A scalar, or of shape (n_sequences,) for "none"; in float32 at least.
+        An empty sequence has the loss 0.
 
     References
     ----------
@@ -168,6 +185,11 @@ def structured_linear_core_loss(
     """
     scores, transitions, tags, mask = check_chains(scores, transitions, tags, lengths)
     _check_count("n_draws", n_draws)
+    if not transitions.isfinite().all():
+        raise ValueError(
+            "transitions must be finite, since the chains are drawn uniformly and may "
+            "take any of them."
+        )
     phi, true, present = get_loss(loss), tags[..., None], mask[..., None]
     shape = 2, *tags.shape, n_draws
     a, b = torch.randint(
@@ -183,7 +205,8 @@ def structured_linear_core_loss(
     else:
         values = phi(margins) * (n_different > 0) * (a == true) * len(transitions)
     totals: Tensor = values.where(present, 0).mean(2).sum(1)
-    return totals / mask.sum(1).clamp(min=1)
+    losses = totals / mask.sum(1).clamp(min=1)
+    return reduce_rows(losses, sample_weight, reduction)
 
 
 def _check_count(name: str, value: int) -> None:

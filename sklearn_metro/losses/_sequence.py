@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from .._chain import best_chain, chain_score, token_mask
 from ._comp_sum import in_full_precision
+from ._reduction import reduce_rows
 
 #: While the transitions lie this close together, products of their exponentials lose
 #: nothing in float32.
@@ -35,7 +36,13 @@ def check_chains(
 
 
 def crf_loss(
-    scores: Tensor, transitions: Tensor, tags: Tensor, *, lengths: Tensor | None = None
+    scores: Tensor,
+    transitions: Tensor,
+    tags: Tensor,
+    *,
+    lengths: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """Return the negative log-likelihood of a linear-chain conditional random field.
 
@@ -54,11 +61,16 @@ def crf_loss(
         The true tags, as indices.
     lengths : Tensor of shape (n_sequences,), default=None
         How many tokens each sequence has; scores and tags beyond are ignored.
+    sample_weight : Tensor of shape (n_sequences,), default=None
+        Non-negative weights of the sequences.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        The weighted mean or sum, or each sequence's weighted loss.
 
     Returns
     -------
-    Tensor of shape (n_sequences,)
-        The loss of each sequence; 0 for an empty one.
+    Tensor
+        A scalar, or of shape (n_sequences,) for "none"; in float32 at least.
+        An empty sequence has the loss 0.
 
     Examples
     --------
@@ -66,9 +78,13 @@ def crf_loss(
     >>> from sklearn_metro.losses import crf_loss
     >>> tags = torch.tensor([[0, 1, 1]])
     >>> crf_loss(torch.zeros(1, 3, 2), torch.zeros(2, 2), tags).exp()
-    tensor([8.])
+    tensor(8.)
     """
-    scores, transitions, tags, mask = check_chains(scores, transitions, tags, lengths)
+    losses = _crf(*check_chains(scores, transitions, tags, lengths))
+    return reduce_rows(losses, sample_weight, reduction)
+
+
+def _crf(scores: Tensor, transitions: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
     if not scores.numel():
         return scores.sum((1, 2))
     if transitions.max() - transitions.min() <= NARROW:
@@ -125,7 +141,13 @@ class _LogPartition(torch.autograd.Function):
 
 
 def structured_hinge_loss(
-    scores: Tensor, transitions: Tensor, tags: Tensor, *, lengths: Tensor | None = None
+    scores: Tensor,
+    transitions: Tensor,
+    tags: Tensor,
+    *,
+    lengths: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """Return the structured hinge loss, that of the structured SVM.
 
@@ -142,11 +164,16 @@ def structured_hinge_loss(
         The true tags, as indices.
     lengths : Tensor of shape (n_sequences,), default=None
         How many tokens each sequence has; scores and tags beyond are ignored.
+    sample_weight : Tensor of shape (n_sequences,), default=None
+        Non-negative weights of the sequences.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        The weighted mean or sum, or each sequence's weighted loss.
 
     Returns
     -------
-    Tensor of shape (n_sequences,)
-        The loss of each sequence; 0 for an empty one.
+    Tensor
+        A scalar, or of shape (n_sequences,) for "none"; in float32 at least.
+        An empty sequence has the loss 0.
 
     Examples
     --------
@@ -154,9 +181,10 @@ def structured_hinge_loss(
     >>> from sklearn_metro.losses import structured_hinge_loss
     >>> tags = torch.tensor([[0, 1, 1]])
     >>> structured_hinge_loss(torch.zeros(1, 3, 2), torch.zeros(2, 2), tags)
-    tensor([3.])
+    tensor(3.)
     """
-    return hinge(*check_chains(scores, transitions, tags, lengths))
+    losses = hinge(*check_chains(scores, transitions, tags, lengths))
+    return reduce_rows(losses, sample_weight, reduction)
 
 
 def hinge(scores: Tensor, transitions: Tensor, tags: Tensor, mask: Tensor) -> Tensor:

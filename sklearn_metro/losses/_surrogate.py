@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from inspect import isfunction, signature
 from typing import Any
 
 import torch
@@ -38,6 +39,11 @@ def check_surrogate(loss: Any) -> MarginLoss | ClassLoss:
     """Return the margin loss of a name, and any other loss as it is."""
     if isinstance(loss, type):
         raise TypeError(f"loss is the class {loss.__name__}; pass an instance of it.")
+    if isfunction(loss) and not _takes_two(loss):
+        raise TypeError(
+            f"loss must be a function of (scores, y), but takes {signature(loss)}. For a "
+            "function of the margin, subclass sklearn_metro.losses.MarginLoss."
+        )
     if callable(loss):
         checked: MarginLoss | ClassLoss = loss
         return checked
@@ -48,6 +54,14 @@ def check_surrogate(loss: Any) -> MarginLoss | ClassLoss:
             f"{error} A multi-class loss such as MaxLoss('hinge'), or a function of "
             "(scores, y), serves too."
         ) from None
+
+
+def _takes_two(function: Callable[..., Any]) -> bool:
+    try:
+        signature(function).bind("scores", "y")
+    except TypeError:
+        return False
+    return True
 
 
 def multiclass_form(loss: MarginLoss | ClassLoss) -> ClassLoss:

@@ -38,14 +38,6 @@ class Tally(NamedTuple):
     zero_division: float = 0.0
 
 
-def label_counts(
-    hits: Tensor, predicted: Tensor, positives: Tensor, total: float | Tensor
-) -> Counts:
-    """Complete the counts; rounding or an estimate of the hits makes none negative."""
-    fp, fn = (predicted - hits).clamp(min=0), (positives - hits).clamp(min=0)
-    return Counts(hits, fp, fn, (total - predicted - fn).clamp(min=0))
-
-
 class Term(NamedTuple):
     """A metric as one value for each label, whose mean is the score."""
 

@@ -19,7 +19,8 @@ from .._inputs.ranking import (
 from .._inputs.weights import check_length, check_sample_weight
 from .._tensors import to_tensor
 from .._top_k import indicator, rank_labels
-from ._at_k import AtKMetricLike, Tally, get_at_k_metric, label_counts
+from ._at_k import AtKMetricLike, Tally, get_at_k_metric
+from ._counts import label_counts
 from ._scorers import MetricScorer, check_label_order
 from ._scores import check_zero_division
 
@@ -226,4 +227,5 @@ def at_k_scorer(
     """
     get_at_k_metric(metric)
     check_zero_division(zero_division)
-    return AtKScorer(metric=metric, k=check_k(k), zero_division=zero_division)
+    options = {"metric": metric, "k": check_k(k), "zero_division": zero_division}
+    return AtKScorer(**options)._made_by(at_k_scorer, **options)

@@ -47,3 +47,11 @@ def as_matrix(counts: Counts) -> Tensor:
     """Return binary counts as confusion matrices, with the positive class last."""
     tp, fp, fn, tn = torch.broadcast_tensors(*counts)
     return torch.stack([tn, fp, fn, tp], dim=-1).reshape(*tp.shape, 2, 2)
+
+
+def label_counts(
+    hits: Tensor, predicted: Tensor, positives: Tensor, total: float | Tensor
+) -> Counts:
+    """Complete the counts; rounding or an estimate of the hits makes none negative."""
+    fp, fn = (predicted - hits).clamp(min=0), (positives - hits).clamp(min=0)
+    return Counts(hits, fp, fn, (total - predicted - fn).clamp(min=0))

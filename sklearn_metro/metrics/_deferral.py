@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics._scorer import _BaseScorer
-from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._inputs.nested import reach_deferral
 from .._inputs.weights import check_sample_weight
+from ._scorer_base import Scorer
 
 _METRICS = ("score", "accuracy", "coverage")
 
@@ -69,14 +68,12 @@ def action_report(
     }
 
 
-class DeferralScorer(_BaseScorer):
+class DeferralScorer(Scorer):
     """A scorer that hands the experts' answers on, which ``make_scorer`` does not."""
 
     def __init__(self, metric: str) -> None:
         super().__init__(measure_outcome, sign=1, kwargs={"metric": metric})
-        self._metadata_request = MetadataRequest(owner=type(self).__name__)
-        for name in ("sample_weight", "expert_predictions"):
-            self._metadata_request.score.add_request(param=name, alias=True)
+        self._request({"sample_weight": True, "expert_predictions": True})
 
     def __repr__(self) -> str:
         return f"deferral_scorer({self._kwargs['metric']!r})"
@@ -120,4 +117,4 @@ def deferral_scorer(metric: str = "score") -> DeferralScorer:
     """
     if metric not in _METRICS:
         raise ValueError(f"metric must be one of {_METRICS}; got {metric!r}.")
-    return DeferralScorer(metric)
+    return DeferralScorer(metric)._made_by(deferral_scorer, metric=metric)

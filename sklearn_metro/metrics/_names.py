@@ -39,6 +39,12 @@ def get_any_metric(metric: MetricLike) -> AnyMetric:
             return FBeta(float(metric[1:]))
     elif _takes_counts(metric):
         return FunctionMetric(metric)
+    if isinstance(metric, str) and re.fullmatch(r".+_(micro|macro|samples)", metric):
+        name, _, average = metric.rpartition("_")
+        raise ValueError(
+            f"Unknown metric {metric!r}. The average is a parameter of its own: pass "
+            f"metric={name!r}, and average={average!r} where that is taken."
+        )
     error = ValueError if isinstance(metric, str) else TypeError
     raise error(
         f"Unknown metric {metric!r}. It must be 'f1', 'f2', 'f0.5' (any beta), "

@@ -3,26 +3,19 @@
 from typing import Any
 
 import numpy as np
-from sklearn.metrics._scorer import _BaseScorer
-from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._inputs.labels import distinct_labels
 from .._inputs.multilabel import check_label_matrix, check_same_labels
-from .._inputs.nested import transform, unwrap
+from .._inputs.nested import fitted_attribute, transform, unwrap
 from ._costs import CostMatrix, RowCostMetric
 from ._linear_fractional import FBeta, Jaccard
 from ._names import AnyMetric, MetricLike, get_any_metric
+from ._scorer_base import Scorer
 from ._scores import check_options, default_pos_label, metric_score
 
 
-class MetricScorer(_BaseScorer):
-    """A scorer that asks the estimator which class is the positive one.
-
-    ``make_scorer`` cannot do that. The base class is private, but it is the only way
-    to be handed ``sample_weight`` inside a scoring dict and to be accepted by
-    ``TunedThresholdClassifierCV``.
-    """
+class MetricScorer(Scorer):
+    """A scorer that asks the estimator for the positive class; ``make_scorer`` cannot."""
 
     def __init__(self, **kwargs: Any) -> None:
         # A threshold search calls the score function itself, without the estimator.
@@ -30,10 +23,8 @@ class MetricScorer(_BaseScorer):
         if self._is_auto:
             kwargs["average"] = "binary"
         super().__init__(metric_score, sign=1, kwargs=kwargs)
-        self._metadata_request = MetadataRequest(owner=type(self).__name__)
-        self._metadata_request.score.add_request(param="sample_weight", alias=True)
-        if isinstance(kwargs["metric"], RowCostMetric):
-            self._metadata_request.score.add_request(param="costs", alias=True)
+        costs = {"costs": True} if isinstance(kwargs["metric"], RowCostMetric) else {}
+        self._request({"sample_weight": True} | costs)
 
     def __repr__(self) -> str:
         shown = self._kwargs | ({"average": "auto"} if self._is_auto else {})
@@ -88,23 +79,6 @@ def _positive_class(estimator: Any, classes: list[Any], metric: AnyMetric) -> An
     return pos_label
 
 
-def fitted_attribute(estimator: Any, *names: str) -> Any:
-    """Return the first of these that is set, looking through pipelines and wrappers."""
-    while estimator is not None:
-        for name in names:
-            if getattr(estimator, name, None) is not None:
-                return getattr(estimator, name)
-        if isinstance(estimator, Pipeline):
-            estimator = estimator[-1]
-        else:
-            links = "best_estimator_", "estimator_", "estimator"
-            inner = (
-                getattr(estimator, link) for link in links if hasattr(estimator, link)
-            )
-            estimator = next(inner, None)
-    return None
-
-
 def check_label_order(estimator: Any, y_true: Any) -> None:
     """Refuse a frame of labels whose columns are not those of training, in order."""
     names = fitted_attribute(estimator, "label_names_")
@@ -154,12 +128,13 @@ def metric_scorer(
     0.75
     """
     check_options("binary" if average == "auto" else average, pos_label, zero_division)
-    return MetricScorer(
-        metric=get_any_metric(metric),
-        average=average,
-        pos_label=pos_label,
-        zero_division=zero_division,
-    )
+    options = {
+        "average": average,
+        "pos_label": pos_label,
+        "zero_division": zero_division,
+    }
+    scorer = MetricScorer(metric=get_any_metric(metric), **options)
+    return scorer._made_by(metric_scorer, metric=metric, **options)
 
 
 def fbeta_scorer(

@@ -8,12 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._inputs.features import Matrix
+from .._inputs.features import Matrix, dense
 from .._tensors import row_blocks, to_numpy, to_tensor
 from ..losses._adversarial import by_class
 from ..losses._ball import Ball
 from ._base import Blend
-from ._objectives import dense
 
 _N_RIVALS, _N_STEPS = 9, 20
 # In radii. The first steps can cross the ball, and the last ones settle.

@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from .._inputs.features import Matrix
+from .._inputs.features import Matrix, dense
 from .._tensors import row_blocks, to_numpy, to_tensor
 from ..losses._adversarial import by_class
 from ..losses._ball import Ball
-from ._objectives import dense
 
 _BLOCK_VALUES = 2**18
 

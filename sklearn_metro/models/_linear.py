@@ -27,7 +27,8 @@ class LinearModel(ScoringModel):
     ----------
     alpha : "auto" or float, default="auto"
         Strength of the penalty. "auto" searches it on held-out folds; a number switches
-        that search off. It matches ``LogisticRegression(C=1 / (alpha * n_samples))``.
+        that search off. With ``standardize=False`` it matches
+        ``LogisticRegression(C=1 / (alpha * n_samples))``.
     fit_intercept : bool, default=True
         Whether the loss is minimised over an intercept too. A tuned threshold appears
         in ``intercept_`` either way.

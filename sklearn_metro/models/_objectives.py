@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
+from .._inputs.features import dense
 from .._inputs.folds import Rows
 from .._tensors import to_tensor
 from ..losses import CompSumLoss, Logistic, MarginLoss, MaxLoss
@@ -65,11 +66,6 @@ class Task:
             if self.outputs == "binary"
             else self.labels[:, columns]
         )
-
-
-def dense(matrix: Any) -> NDArray[Any]:
-    """Return a block of a dense or sparse matrix as an array."""
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 class RowObjective(NamedTuple):

@@ -40,8 +40,8 @@ def resolve_model(estimator: Any) -> Model:
     if not all(hasattr(estimator, name) for name in ("fit", "__sklearn_tags__")):
         raise TypeError(
             "estimator must be None, a LinearModel, MLPModel or TorchModel, a skorch net "
-            f"or a scikit-learn classifier (or 'precomputed', for estimators of "
-            f"marginals); got {estimator!r}."
+            f"or a scikit-learn classifier (only MacroAtKClassifier and ExampleFClassifier "
+            f"take 'precomputed'); got {estimator!r}."
         )
     last = estimator
     while isinstance(last, Pipeline):

@@ -8,9 +8,8 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._inputs.features import Matrix
+from .._inputs.features import Matrix, dense
 from .._tensors import row_blocks, to_tensor
-from ._objectives import dense
 
 _MOSTLY_ZERO = 0.25
 _SAME_SCALE = 10.0
@@ -18,6 +17,9 @@ _SAME_SCALE = 10.0
 _FAR = 8.0
 # Beyond this many values, the scale without outliers is taken from every n-th row.
 _VALUES_TO_SCREEN = 2**22
+# Only an outlier that the moments left out lies this many deviations away. Any farther,
+# its curvature would hide that of all other rows and stop the solver early.
+FARTHEST = 1e4
 
 
 class Moments(NamedTuple):

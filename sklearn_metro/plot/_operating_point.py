@@ -14,9 +14,9 @@ from .._inputs.labels import (
     check_pos_label,
     distinct_labels,
 )
+from .._inputs.nested import fitted_attribute, transform, unwrap
 from .._inputs.weights import check_length, check_sample_weight
 from ..metrics import FBeta
-from ..metrics._scorers import fitted_attribute
 from ..metrics._scores import default_pos_label
 from ._base import draw_line, get_axes, mark_point, name_of
 
@@ -66,6 +66,7 @@ class OperatingPointDisplay:
         *,
         pos_label: Any = None,
         sample_weight: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
         name: str | None = None,
         ax: Any = None,
         curve_kwargs: dict[str, Any] | None = None,
@@ -84,6 +85,9 @@ class OperatingPointDisplay:
             The positive class. None means the estimator's own, or else 1.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights of the rows.
+        costs : array-like of shape (n_samples, 4) or data frame, default=None
+            The rows' costs, for a classifier that decides by them. Its point may then lie
+            off the curve, which is that of the scores without costs.
         name : str, default=None
             The label in the legend. None means the estimator's class.
         ax : matplotlib Axes, default=None
@@ -96,14 +100,22 @@ class OperatingPointDisplay:
         OperatingPointDisplay
             The display.
         """
-        predicted = estimator.predict(X)
+        if costs is None:
+            predicted = estimator.predict(X)
+        else:
+            steps, final = unwrap(estimator)
+            predicted = final.predict(transform(steps, X), costs=costs)
         if np.ndim(predicted) > 1:
             raise ValueError(
                 "estimator predicts many labels, but this display is for two classes. "
                 "See LabelScoreDisplay, or pass one label's columns to from_predictions."
             )
         classes = distinct_labels(estimator.classes_)
-        check_at_most_two(classes)
+        if len(classes) > 2:
+            raise ValueError(
+                f"estimator has {len(classes)} classes, but this display is for two. Pass "
+                "y == label and that class's scores to from_predictions."
+            )
         if pos_label is None:
             pos_label = fitted_attribute(estimator, "pos_label_", "pos_label")
         if pos_label is None:

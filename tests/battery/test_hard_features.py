@@ -1,5 +1,7 @@
 """Forms of X and of the weights that break other libraries."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -51,8 +53,22 @@ CONTAINERS = {
 }
 
 
-def assert_same_as_plain(Estimator, X, y, other):
-    expected, actual = Estimator().fit(X, y), Estimator().fit(other, y)
+FORMS = {
+    "floats": lambda X: X,
+    "integers": lambda X: (10 * X + 50).clip(0).round(),
+    "booleans": lambda X: (X > 0).astype(float),
+}
+
+
+@cache
+def plain(Estimator, form="floats"):
+    """Return an estimator that was fitted on a plain array; tests must not change it."""
+    X, y = problem(Estimator)
+    return Estimator(cv=2).fit(FORMS[form](X), y)
+
+
+def assert_same_as_plain(Estimator, X, y, other, form="floats"):
+    expected, actual = plain(Estimator, form), Estimator(cv=2).fit(other, y)
     assert_allclose(outputs(actual, other), outputs(expected, X), atol=1e-4)
     assert_array_equal(actual.predict(other), expected.predict(X))
 
@@ -67,8 +83,9 @@ def test_container_gives_the_result_of_the_plain_array(Estimator, container):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_integers_and_booleans(Estimator, dtype, container):
     X, y = problem(Estimator)
-    X = (10 * X + 50).clip(0).astype(dtype) if dtype is not bool else X > 0
-    assert_same_as_plain(Estimator, X.astype(float), y, container(X))
+    form = "booleans" if dtype is bool else "integers"
+    X = FORMS[form](X)
+    assert_same_as_plain(Estimator, X, y, container(X.astype(dtype)), form)
 
 
 def test_read_only_memmap(Estimator, tmp_path):
@@ -102,12 +119,11 @@ def test_unscaled_constant_and_duplicated_features(Estimator, container):
 )
 def test_values_that_are_not_finite(Estimator, container, value, cause):
     X, y = problem(Estimator)
-    fitted = Estimator().fit(X, y)
     X[7, 2] = value
     with pytest.raises(ValueError, match=cause):
         Estimator().fit(container(X), y)
     with pytest.raises(ValueError, match=cause):
-        fitted.predict(container(X))
+        plain(Estimator).predict(container(X))
 
 
 def test_text_features_name_the_cure(Estimator):
@@ -132,7 +148,7 @@ def test_bad_weights(Estimator, weight, cause):
     with pytest.raises(ValueError, match=cause):
         Estimator().fit(X, y, sample_weight=weight)
     with pytest.raises(ValueError, match=cause):
-        Estimator().fit(X, y).score(X, y, sample_weight=weight)
+        plain(Estimator).score(X, y, sample_weight=weight)
 
 
 def test_small_weights_are_not_taken_for_few_rows(Estimator):

@@ -1,6 +1,6 @@
 """Label matrices that break other libraries, for every estimator of label sets."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,11 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
+@cache
+def plain_fit(make):
+    return make(cv=2).fit(X, Y)
+
+
 @pytest.mark.parametrize(
     "labels",
     [
@@ -52,7 +57,7 @@ pytestmark = pytest.mark.parametrize(
     ],
 )
 def test_every_form_of_y_gives_the_same_labels(make, labels):
-    plain, other = make().fit(X, Y), make().fit(X, labels)
+    plain, other = plain_fit(make), make(cv=2).fit(X, labels)
     predicted = other.predict(X)
     assert sparse.issparse(predicted) == sparse.issparse(labels)
     assert_array_equal(sparse.csr_array(predicted).toarray(), plain.predict(X))

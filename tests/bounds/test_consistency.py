@@ -279,7 +279,7 @@ def unequal(scores, y):
 @pytest.mark.parametrize(
     ("loss", "options", "cause"),
     [
-        ("mae", {}, "'linear_core'"),
+        ("mse", {}, "'linear_core'"),
         (Hinge, {}, "an instance"),
         ("hinge", {"n_classes": 3}, "name its form"),
         (SumLoss(), {}, "n_classes"),

@@ -14,17 +14,15 @@ from sklearn_metro.bounds import (
     deferral_bound,
     label_set_bound,
 )
-from sklearn_metro.losses import (
-    OneVsAllLoss,
-    cost_sensitive_loss,
-    label_set_loss,
+from sklearn_metro.losses import OneVsAllLoss, cost_sensitive_loss, label_set_loss
+from sklearn_metro.losses._names import _BY_NAME
+from sklearn_metro.metrics import FBeta
+from sklearn_metro.models import LinearModel
+from tests.losses.by_row import (
     one_vs_all_deferral_loss,
     softmax_deferral_loss,
     two_stage_deferral_loss,
 )
-from sklearn_metro.losses._names import _BY_NAME
-from sklearn_metro.metrics import FBeta
-from sklearn_metro.models import LinearModel
 
 COSTS = (-0.8, 0.6, 0.6, 0)  # F1 at the level 0.6.
 
@@ -187,7 +185,7 @@ def test_costs_of_one_give_the_plain_bound():
     ("function", "options", "cause"),
     [
         (cost_sensitive_bound, {"costs": (1, 0, 0, 1)}, "reward"),
-        (cost_sensitive_bound, {"costs": (0, 1)}, "four finite"),
+        (cost_sensitive_bound, {"costs": (0, 1)}, "TP, FP, FN and TN"),
         (cost_sensitive_bound, {"costs": np.ones((0, 4))}, "n_labels, 4"),
         (cost_sensitive_bound, {"form": "paper"}, "'reduced'"),
         (label_set_bound, {"n_labels": 0}, "1 or more"),

@@ -24,6 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sklearn_metro import TwoStageDeferral
 from sklearn_metro.decoding import route
+from sklearn_metro.losses import CompSumLoss, GeneralizedCrossEntropy
 from sklearn_metro.metrics import deferral_scorer
 from tests.deferral_data import specialists, tickets
 
@@ -388,3 +389,33 @@ def test_indices_in_the_estimator_skip_the_experts():
     system = TwoStageDeferral(model, experts=[0, 4], **SMALL).fit(WIDE, Y)
     scaler = system.estimators_[0][0].transformers_[0][1]
     assert scaler.mean_[0] == pytest.approx(WIDE[:, 1].mean())
+
+
+def test_dicts_are_matched_to_the_experts_by_name():
+    def system(fees):
+        return TwoStageDeferral(consultation_cost=fees).fit(
+            X, Y, expert_predictions=ANSWERS
+        )
+
+    named, listed = system({"expert 2": 0.3, "expert 1": 0.0}), system([0.0, 0.3])
+    assert_array_equal(
+        named.assign(X, {"expert 2": 1, "expert 1": 9}), listed.assign(X, [9, 1])
+    )
+    assert 1 not in named.route(X, available={"expert 2": True, "expert 1": False})
+    with pytest.raises(ValueError, match="but the experts are"):
+        system({"anna": 0.1})
+
+
+def test_boolean_classes_need_a_chosen_mark_for_abstentions():
+    with pytest.raises(ValueError, match="would read as True"):
+        TwoStageDeferral(abstain_cost=0.1).fit(X, Y == 1)
+
+
+def test_an_instance_sets_the_exponent_of_gce():
+    def gains(loss):
+        system = TwoStageDeferral(loss=loss).fit(X, Y, expert_predictions=ANSWERS)
+        return system._open_gains(X, None)
+
+    mild = gains(GeneralizedCrossEntropy(q=0.3))
+    assert_array_equal(mild, gains(CompSumLoss("gce", q=0.3)))
+    assert not np.allclose(mild, gains("gce"))

@@ -192,7 +192,7 @@ def test_the_default_scorer_agrees_with_score():
     [
         ({"average": "binary"}, "Only binary.*3 classes"),
         ({"pos_label": 1}, "no meaning"),
-        ({"loss": "hinge"}, "more than two classes.*'mae'"),
+        ({"loss": "hinge"}, "several classes.*'mae'"),
         ({"search": "bisection"}, "matrix of costs"),
         ({"metric": "savings"}, "Only binary"),
         ({"metric": CostMatrix(1 - np.eye(4))}, r"for 4 classes.*\[0, 1, 2\]"),

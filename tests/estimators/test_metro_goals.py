@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn import metrics as sk
+from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -349,3 +350,11 @@ def test_the_report_on_labels_is_that_of_a_frozen_model_s_predictions():
     confusion = sk.multilabel_confusion_matrix(Y, classifier.predict(X))
     assert_allclose(classifier.held_out_confusion_, confusion)
     assert classifier.held_out_score_ == pytest.approx(classifier.score(X, Y))
+
+
+def test_a_frozen_classifier_is_certified_for_its_own_positive_class():
+    X, y = make_classification(600, weights=[0.15], random_state=0)
+    frozen = FrozenEstimator(METROClassifier(pos_label=0).fit(X[:300], y[:300]))
+    audit = METROClassifier(frozen, metric=RecallAtPrecision(0.7)).fit(X[300:], y[300:])
+    assert audit.pos_label_ == 0
+    assert np.mean(y[300:][audit.predict(X[300:]) == 0] == 0) >= 0.7

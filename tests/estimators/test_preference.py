@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.spatial import distance as distances
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.svm import LinearSVC
 from skorch import NeuralNetClassifier
 
@@ -201,3 +202,25 @@ def test_items_with_several_axes_and_any_number_of_jobs():
 def test_verbose_names_the_stages(capsys):
     PreferenceRanker(verbose=1).fit(X, y)
     assert "refit" in capsys.readouterr().out
+
+
+def gumbel_choices():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2, 3))
+    return X, (X @ [3, -2, 0] + rng.gumbel(size=(400, 2))).argmax(1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_network_does_not_stop_before_its_probabilities_are_sharp(seed):
+    X, y = gumbel_choices()
+    ranker = PreferenceRanker(MLPModel(8), cv=0.2, random_state=seed).fit(X, y)
+    # The true model has 0.22, and a coin 0.69.
+    assert log_loss(y, ranker.predict_proba(X)) < 0.3
+
+
+def test_probabilities_keep_the_link_that_was_trained():
+    X, y = gumbel_choices()
+    ranker = PreferenceRanker().fit(X, y)
+    expected = ranker.predict_proba(X)
+    ranker.set_params(loss="hinge", distance="euclidean", margin=0)
+    assert_array_equal(ranker.predict_proba(X), expected)

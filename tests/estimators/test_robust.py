@@ -335,3 +335,8 @@ def test_a_row_without_weight_may_lie_beyond_the_limits(container):
     weighted = convex(feature_limits=(0, 1)).fit(container(X), y, X[:, 0] < 9)
     dropped = convex(feature_limits=(0, 1)).fit(container(X[1:]), y[1:])
     assert_allclose(weighted.coef_, dropped.coef_, atol=1e-4)
+
+
+def test_budgets_in_the_units_of_x_are_not_scaled_by_the_automatic_radius():
+    with pytest.raises(ValueError, match="pass epsilon=1"):
+        RobustClassifier(feature_budgets=[0.2, 50]).fit(np.eye(4, 2), [0, 1, 0, 1])

@@ -113,7 +113,8 @@ def summed(phi):
         ("exponential", summed(lambda t: np.exp(-t))),
         (CompSumLoss("exponential"), summed(lambda t: np.exp(-t))),
         ("quadratic", summed(lambda t: (1 - t).clip(0) ** 2)),
-        ("gce", lambda h, true: 2 - 2 * softmax(h, 1)[true] ** 0.5),
+        ("gce", lambda h, true: (1 - softmax(h, 1)[true] ** 0.7) / 0.7),
+        ("mae", lambda h, true: 1 - softmax(h, 1)[true]),
         (CompSumLoss("mae"), lambda h, true: 1 - softmax(h, 1)[true]),
         (
             ConstrainedLoss("linear_core"),

@@ -29,11 +29,12 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from sklearn_metro import SequenceTagger
-from sklearn_metro.losses import LinearCore, crf_loss, single_site_loss
+from sklearn_metro.losses import LinearCore
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from sklearn_metro.models._tagging import _objective
 from sklearn_metro.models._tagging._linear import LinearChain
 from sklearn_metro.models._tagging._objective import chain_loss
+from tests.losses.by_row import crf_loss, single_site_loss
 from tests.tagging_data import tagging
 
 LOSSES = ["linear_core", "crf", "hinge"]
@@ -63,7 +64,7 @@ def test_transitions_tag_the_tokens_whose_features_say_nothing(loss, dicts, mode
     tagger.fit(*tagging(60, 5, dicts=dicts))
     assert tagger.score(*tagging(200, 5, dicts=dicts, seed=1)) > 0.86
     assert tagger.transitions_.argmax(1).tolist() == [1, 2, 3, 4, 0]
-    assert tagger.loss_ == loss
+    assert tagger.loss_ == (loss if isinstance(loss, str) else "linear_core")
 
 
 def test_one_token_sequences_give_logistic_regression():

@@ -209,7 +209,7 @@ def test_bad_labels(shape, y, cause):
         (LinearCore, {"tau": np.nan}, "tau must be"),
         (LinearCore, {"symmetric": "no"}, "boolean"),
         (PolynomialHinge, {"degree": 0.5}, "1 or more"),
-        (SumLoss, {"loss": "mae"}, "'linear_core'"),
+        (SumLoss, {"loss": "mse"}, "'linear_core'"),
         (OneVsAllLoss, {"piecewise_linear": "no"}, "boolean"),
         (CompSumLoss, {"loss": "hinge"}, "'mae'"),
         (CompSumLoss, {"q": 2}, "at most 1"),

@@ -6,13 +6,13 @@ import torch
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
-from sklearn_metro.losses import (
-    Hinge,
+from sklearn_metro.losses import Hinge
+from sklearn_metro.losses._comp_sum import COMP_SUM_LOSSES, CompSum
+from tests.losses.by_row import (
     one_vs_all_deferral_loss,
     softmax_deferral_loss,
     two_stage_deferral_loss,
 )
-from sklearn_metro.losses._comp_sum import COMP_SUM_LOSSES, CompSum
 
 SINGLE_STAGE = [softmax_deferral_loss, one_vs_all_deferral_loss]
 

@@ -9,15 +9,14 @@ import torch
 from torch.testing import assert_close
 
 from sklearn_metro._inputs.sequences import Corpus, Sequences
-from sklearn_metro.losses import (
-    LinearCore,
-    SumLoss,
+from sklearn_metro.losses import LinearCore, SumLoss
+from sklearn_metro.models._tagging._objective import SampledLoss, chain_loss
+from tests.losses.by_row import (
     crf_loss,
     single_site_loss,
     structured_hinge_loss,
     structured_linear_core_loss,
 )
-from sklearn_metro.models._tagging._objective import SampledLoss, chain_loss
 from tests.tagging_data import every_chain, random_chains
 
 PHI = LinearCore()

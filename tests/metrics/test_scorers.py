@@ -17,7 +17,7 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 
-from sklearn_metro import METROClassifier
+from sklearn_metro import METROClassifier, TwoStageDeferral
 from sklearn_metro.metrics import fbeta_scorer, jaccard_scorer, metric_scorer
 from tests.data import imbalanced
 
@@ -107,3 +107,17 @@ def test_a_bad_metric_is_refused_when_the_scorer_is_made():
         metric_scorer("roc_auc")
     with pytest.raises(TypeError, match="LinearFractional"):
         metric_scorer(sk.f1_score)
+
+
+def test_a_first_stage_that_was_fitted_on_codes_does_not_name_the_positive_class():
+    system = TwoStageDeferral(METROClassifier(pos_label=2), cv=2).fit(X, y + 1)
+    expected = sk.f1_score(y + 1, system.predict(X), pos_label=2)
+    assert fbeta_scorer()(system, X, y + 1) == pytest.approx(expected)
+
+
+def test_a_saved_scorer_keeps_its_requests_and_nothing_of_scikit_learn():
+    with config_context(enable_metadata_routing=True):
+        saved = pickle.dumps(metric_scorer("mcc").set_score_request(sample_weight="w"))
+        requests = pickle.loads(saved).get_metadata_routing().score.requests
+    assert requests == {"sample_weight": "w"}
+    assert b"sklearn." not in saved

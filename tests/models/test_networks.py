@@ -86,12 +86,13 @@ def test_an_mlp_reads_sparse_unscaled_and_image_shaped_rows_alike():
             features
         )
 
+    expected = scores(X)
     for features in (
         sparse.csr_array(X),
         X * [1e6, 1e-3] + [1e9, 0],
         X.reshape(-1, 1, 2, 1),
     ):
-        assert_allclose(scores(features), scores(X), atol=1e-3)
+        assert_allclose(scores(features), expected, atol=1e-3)
 
 
 def test_a_module_gets_images_and_token_indices_as_they_are():

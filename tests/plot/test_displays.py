@@ -6,6 +6,7 @@ import torch
 from matplotlib import pyplot as plt
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.datasets import make_classification
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import (
@@ -168,3 +169,12 @@ def test_scores_may_come_straight_from_a_module():
     assert_allclose(curve.precision, [0.5, 1, 1])
     system = DeferralDisplay.from_predictions([0, 1], [0, 0], [1, 1], scores)
     assert_allclose(system.accuracy, [0.5, 1, 0.5])
+
+
+def test_the_operating_point_of_a_rule_that_is_told_the_costs():
+    X, y = make_classification(300, flip_y=0.3, random_state=0)
+    costs = np.outer(np.exp(2 * X[:, 0]), [0, 0, 1, 0]) + np.array([0, 1, 0, 0])
+    classifier = METROClassifier(metric="neg_cost").fit(X, y, costs=costs)
+    told = classifier.predict(X, costs=costs)
+    display = OperatingPointDisplay.from_estimator(classifier, X, y, costs=costs)
+    assert display.point == pytest.approx((told[y == 1].mean(), y[told == 1].mean()))

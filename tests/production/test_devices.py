@@ -103,8 +103,7 @@ def test_each_kind_of_metric_trains_on_a_device(metric, n_classes, device):
 def test_the_public_decoders_run_on_a_device(device):
     p = np.random.default_rng(0).dirichlet(np.ones(4), (30, 5))[..., :3]
     sets = general_f_maximizer(torch.from_numpy(p).to(device))
-    assert sets.device.type == device.type
-    assert_array_equal(sets.cpu(), general_f_maximizer(p))
+    assert_array_equal(sets, general_f_maximizer(p))
     marginals = sparse.csr_array(p[..., 0] * (p[..., 0] > 0.2))
     assert_array_equal(
         weighted_top_k(marginals, 2, ranked=True, device=device),

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Subset
 
+from ..._inputs.features import dense
 from ..._inputs.folds import Rows
 from ..._inputs.pairs import Pairs
 from ..._tensors import row_blocks, to_tensor
 from ...losses._adversarial import Inputs
 from .._base import Job
-from .._objectives import Task, dense
+from .._objectives import Task
 from ._forward import Reader, output_scores
 from ._resident import Resident
 from ._team import Team

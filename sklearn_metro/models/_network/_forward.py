@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
 
-from ..._inputs.features import Matrix
+from ..._inputs.features import Matrix, dense
 from ..._inputs.folds import Rows
 from ..._tensors import row_blocks, to_tensor
 from ...losses._cost_sensitive import single_score
-from .._objectives import dense
 from .._scaling import scale_sparse
 
 _RESHAPES = (

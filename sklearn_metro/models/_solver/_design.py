@@ -13,7 +13,7 @@ from torch.nn.functional import embedding_bag
 from ..._inputs.features import Matrix
 from ..._inputs.memory import check_memory, working_bytes
 from ..._tensors import csr_tensor, row_blocks, to_numpy, to_tensor
-from .._scaling import Moments, scale_sparse
+from .._scaling import FARTHEST, Moments, scale_sparse
 from ._blockwise import Block, Blockwise
 from ._columns import side_by_side
 
@@ -24,9 +24,6 @@ _BLOCK_VALUES = 2**21
 _ACCELERATOR_FACTOR = 64
 # From this many columns on, a sparse product runs along the columns.
 _WIDE = 24
-# Only an outlier that the moments left out lies this many deviations away. Any farther,
-# its curvature would hide that of all other rows and stop the solver early.
-_FARTHEST = 1e4
 
 
 class DenseBlock(NamedTuple):
@@ -209,13 +206,13 @@ def _dense_block(X: NDArray[Any], rows: slice, scaling: _Scaling) -> DenseBlock:
     # Centre in float64, before rounding; small pieces keep the transpose in cache.
     for piece in row_blocks(Z.shape[1], 2**17 // X.shape[1]):
         values = to_tensor(X[rows][piece], torch.float64)
-        Z[:-1, piece] = (values - center).mul_(factor).clamp_(-_FARTHEST, _FARTHEST).T
+        Z[:-1, piece] = (values - center).mul_(factor).clamp_(-FARTHEST, FARTHEST).T
     return DenseBlock(rows, Z.to(scaling.device))
 
 
 def _sparse_block(X: Any, rows: slice, scaling: _Scaling) -> SparseBlock:
     scaled = scale_sparse(X[rows], scaling.center, scaling.factor)
-    scaled.data.clip(-_FARTHEST, _FARTHEST, out=scaled.data)
+    scaled.data.clip(-FARTHEST, FARTHEST, out=scaled.data)
     ones = sparse.csr_array(np.ones((scaled.shape[0], 1)))
     Z = sparse.hstack([scaled, ones * scaling.intercept], format="csr")
     return SparseBlock(rows, _csr(Z, scaling), _csr(Z.T.tocsr(), scaling))

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._inputs.features import dense
 from ..._tensors import to_tensor
-from .._objectives import Task, constant_scores, dense, is_constant
+from .._objectives import Task, constant_scores, is_constant
 from ._design import Design
 from ._job_rows import JobRows
 from ._lbfgs import Solution

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .._objectives import RowObjective, dense
+from ..._inputs.features import dense
+from .._objectives import RowObjective
 from ._blockwise import Blockwise
 from ._design import Design
 from ._job_rows import JobRows

@@ -8,8 +8,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from ..._chain import take
-from ..._tensors import to_tensor
+from ..._tensors import take, to_tensor
 
 # What the sums of squares start from: a slope much smaller than 1 makes a small step.
 _FIRST_SQUARE = 0.1

@@ -16,14 +16,13 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from ..._chain import take
 from ..._inputs.folds import Rows
 from ..._inputs.memory import check_memory
 from ..._inputs.sequences import Corpus, Layout
 from ..._inputs.weights import as_row_counts
-from ..._tensors import to_numpy, to_tensor
+from ..._tensors import take, to_numpy, to_tensor
 from .._linear import LinearModel
-from .._scaling import feature_moments, feature_units, scale_sparse
+from .._scaling import FARTHEST, feature_moments, feature_units, scale_sparse
 from ._adagrad import DenseTokens, SparseTokens, Table
 from ._objective import TRANSITION_LIMIT, ChainLoss, ExactLoss, FittedChain, SampledLoss
 
@@ -34,8 +33,6 @@ _PRIOR = 0.01
 # Batches are sized for this many steps in an epoch, within these numbers of tokens.
 _STEPS_IN_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH = 64, 32, 2048
 _PATIENCE = 3
-# In units of a feature. Only an outlier that the moments left out lies farther away.
-_FARTHEST = 1e4
 
 
 class Batch(NamedTuple):
@@ -157,11 +154,11 @@ class LinearChain:
         features: DenseTokens | SparseTokens
         if sparse.issparse(X):
             Z = scale_sparse(X, self._center, self._factor)
-            Z.data.clip(-_FARTHEST, _FARTHEST, out=Z.data)
+            Z.data.clip(-FARTHEST, FARTHEST, out=Z.data)
             Z = sparse.hstack([Z, sparse.csr_array(ones)], format="csr")
             features = SparseTokens(Z, device)
         else:
-            Z = ((X - self._center) * self._factor).clip(-_FARTHEST, _FARTHEST)
+            Z = ((X - self._center) * self._factor).clip(-FARTHEST, FARTHEST)
             features = DenseTokens(np.hstack([Z, ones]), device)
         tags = to_tensor(self._corpus.tags[layout.tokens], torch.long, device)
         weight = to_tensor(self._weight[layout.tokens], torch.float32, device)

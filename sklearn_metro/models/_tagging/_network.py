@@ -158,7 +158,7 @@ def fit_networks(
     return FittedChain(
         [network._fitted(state, None, indices) for state in states],
         np.mean([to_numpy(m.transitions()) for m in modules], axis=0, dtype=np.float64),
-        model.alpha,
+        np.nan,
         max(state.n_epochs for state in states),
     )
 

@@ -7,9 +7,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import InputTags, get_tags
 
 from ..._inputs.features import check_raw_features
+from ..._inputs.nested import is_frozen
 from .._base import Model, Trainer
 from .._objectives import Task
-from ._scores import is_frozen
 from ._trainers import FrozenTrainer, WrappedTrainer, weight_routes
 
 

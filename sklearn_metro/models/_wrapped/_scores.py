@@ -5,24 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
-from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 
-from ..._inputs.nested import unwrap
+from ..._inputs.features import dense
+from ..._inputs.nested import is_frozen, unwrap
 from ..._inputs.weights import count_rows
-from .._objectives import Outputs, dense
+from .._objectives import Outputs
 
 _LEAST_PROBABILITY = 1e-6
 # Forests and neighbours give exactly 0 where a few dozen votes agree. Taken at its word,
 # that would swamp every other score when log-odds are averaged or recalibrated.
 _NO_VOTES = 0.005
-
-
-def is_frozen(estimator: Any) -> bool:
-    """Say whether the classifier, or the last step of a Pipeline, is fitted for good."""
-    if isinstance(estimator, Pipeline):
-        return is_frozen(estimator.steps[-1][1])
-    return isinstance(estimator, FrozenEstimator)
 
 
 def classifier_scores(

@@ -17,6 +17,7 @@ from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from torch import Tensor
 
+from ..._inputs.features import dense
 from ..._inputs.folds import Rows
 from ..._parallel import run_all
 from ..._tensors import to_tensor
@@ -26,7 +27,6 @@ from .._objectives import (
     RowObjective,
     Task,
     constant_scores,
-    dense,
     is_constant,
 )
 from ._scores import classifier_scores
