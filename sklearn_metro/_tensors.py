@@ -1,6 +1,7 @@
 """Move arrays to and from a torch device."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,21 @@ def csr_tensor(
     indptr: Tensor, indices: Tensor, values: Tensor, shape: tuple[int, ...]
 ) -> Tensor:
     """Assemble a sparse tensor from the parts of a canonical CSR matrix."""
+    return _unchecked(torch.sparse_csr_tensor, indptr, indices, values, shape)
+
+
+def coo_tensor(indices: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Assemble a sparse tensor from sorted, distinct coordinates."""
+    return _unchecked(
+        torch.sparse_coo_tensor, indices, values, shape, is_coalesced=True
+    )
+
+
+def _unchecked(make: Callable[..., Tensor], *parts: Any, **options: Any) -> Tensor:
+    # torch 2.11 warns of unchecked invariants even when it is told not to check them.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant)")
-        return torch.sparse_csr_tensor(
-            indptr, indices, values, shape, check_invariants=False
-        )
+        return make(*parts, check_invariants=False, **options)
 
 
 def row_blocks(n_rows: int, block_size: int) -> list[slice]:

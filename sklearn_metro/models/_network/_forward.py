@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..._inputs.features import Matrix, dense
 from ..._inputs.folds import Rows
-from ..._tensors import row_blocks, to_tensor
+from ..._tensors import coo_tensor, row_blocks, to_tensor
 from ...losses._cost_sensitive import single_score
 from .._scaling import scale_sparse
 
@@ -62,9 +62,7 @@ class Reader:
         part = scale_sparse(batch, center, factor).tocoo()
         indices = to_tensor(np.stack([part.row, part.col]), torch.long, device)
         values = to_tensor(part.data, self.dtype, device)
-        return torch.sparse_coo_tensor(
-            indices, values, part.shape, is_coalesced=True, check_invariants=False
-        )
+        return coo_tensor(indices, values, part.shape)
 
 
 def reader_for(module: nn.Module, X: Matrix) -> Reader:
