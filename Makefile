@@ -3,25 +3,29 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CONSTRAINTS ?= constraints.txt
 SETUP := setup.cfg $(CONSTRAINTS)
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo test test-all test-oldest test-newest lint docs check-wheel benchmarks
+.PHONY: demo test test-slow test-all test-oldest test-newest lint docs check-wheel benchmarks
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.extra-test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.extra-test
+	$(PYTEST) -m slow
 
 # These two download torch with its CUDA libraries, so CI leaves them out.
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
+	$(MAKE) test test-slow VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt
 
 test-newest:
 	rm -rf .venv-newest
-	$(MAKE) test VENV=.venv-newest CONSTRAINTS=/dev/null
+	$(MAKE) test test-slow VENV=.venv-newest CONSTRAINTS=/dev/null
 
 # Also the language-model example, which downloads two models from huggingface.co.
-test-all: $(VENV)/.extra-llm test
+test-all: $(VENV)/.extra-llm test test-slow
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 html_theme = "pydata_sphinx_theme"
 html_title = project
+html_sidebars = {"architecture": [], "benchmarks": []}
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False

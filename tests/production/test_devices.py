@@ -25,6 +25,8 @@ from tests.production.cases import (
 )
 from tests.production.fake_device import DEVICE, fake_device
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):

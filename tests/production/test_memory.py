@@ -25,6 +25,8 @@ from tests.battery.cases import ESTIMATORS
 from tests.data import imbalanced, multilabel
 from tests.production.cases import every_estimator, finest, fit, problem, result
 
+pytestmark = pytest.mark.slow
+
 
 def on_disk(path, array):
     np.save(path, array)
