@@ -219,7 +219,7 @@ def indicator(labels: NDArray[Any], n_labels: int, as_sparse: bool = True) -> An
     return matrix if as_sparse else matrix.toarray()
 
 
-def first_best(values: Any) -> int:
+def first_best(values: Any, rtol: float = 1e-9) -> int:
     """Return the first of the values that only rounding keeps from being the highest."""
     defined = np.nan_to_num(values, nan=-np.inf)
-    return int(np.isclose(defined, defined.max(), rtol=1e-9, atol=0).argmax())
+    return int(np.isclose(defined, defined.max(), rtol=rtol, atol=0).argmax())

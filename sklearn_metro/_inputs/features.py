@@ -111,12 +111,14 @@ def dense(matrix: Any) -> NDArray[Any]:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-def as_floats(name: str, values: Any) -> NDArray[np.float64]:
+def as_floats(
+    name: str, values: Any, must: str = "hold numbers only"
+) -> NDArray[np.float64]:
     """Return numbers as an array, which may be the one given."""
     try:
         return np.asarray(from_torch(values), dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers only: {error}.") from error
+        raise ValueError(f"{name} must {must}: {error}.") from error
 
 
 def check_probabilities(name: str, low: float, high: float) -> None:

@@ -19,7 +19,7 @@ def check_row_costs(costs: Any, n_rows: int) -> NDArray[np.float64]:
             "Searches and cross-validation hand them to the scorer only under "
             "sklearn.set_config(enable_metadata_routing=True)."
         )
-    table = as_floats("costs", costs)
+    table = as_floats("costs", costs, must="be an array or a data frame of numbers")
     if hasattr(costs, "columns"):
         table = _by_name(table, list(costs.columns))
     if table.ndim != 2 or table.shape[1] != len(CELLS):

@@ -15,6 +15,9 @@ from .._tensors import row_blocks, to_tensor
 from ..models._base import Blend, Job, Model
 from ..models._objectives import Objective, Task
 
+# The share of the held-out loss that a step of a brief walk must save.
+_PROGRESS = 3e-4
+
 
 class CrossFit(NamedTuple):
     """One objective's fit on each fold."""
@@ -138,10 +141,14 @@ class CrossFitter:
         """
         fits = self._walk(objective)
         best = next(fits)
+        if len(self.trainer.penalties) == 1:
+            return best
+        least = self.held_out_loss(best)
         for fit in fits:
-            if self.held_out_loss(fit) > (1 - 3e-4) * self.held_out_loss(best):
+            loss = self.held_out_loss(fit)
+            if loss > (1 - _PROGRESS) * least:
                 break
-            best = fit
+            best, least = fit, loss
         return best
 
     def _walk(self, objective: Objective) -> Iterator[CrossFit]:

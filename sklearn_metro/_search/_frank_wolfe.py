@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from ._frank_wolfe_rows import Rule, Sums, TuningRows
 
 STEPS = ("fixed", "line_search")
 _SHRINKAGES = 0.25, 0.5, 0.75
+_first_best = partial(first_best, rtol=1e-12)
 
 # The slopes of the simple rules, as functions of the labels' priors.
 BASELINES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -102,7 +104,7 @@ class FrankWolfe:
             self._tried(name, rule, its_sums)
             for (name, rule), its_sums in zip(rules.items(), sums, strict=True)
         ]
-        start = first_best([tried.score for tried in self.baselines])
+        start = _first_best([tried.score for tried in self.baselines])
         self.components, self.sums = [self.baselines[start]], sums[start]
         self.weights = np.ones(1)
         self.history = [Iteration(1.0, math.nan, *self.components[0][2:])]
@@ -152,10 +154,10 @@ class FrankWolfe:
         start, *found = self.components
         options = [(tried, 1.0) for tried in self.baselines]
         if found:
-            best = found[first_best([tried.objective for tried in found])]
+            best = found[_first_best([tried.objective for tried in found])]
             shrunk = [(self._shrink(best, start, s), s) for s in _SHRINKAGES]
             options = [(best, 0.0), *shrunk, *options]
-        return options[first_best([tried.score for tried, _ in options])]
+        return options[_first_best([tried.score for tried, _ in options])]
 
     def _shrink(self, tried: Tried, start: Tried, share: float) -> Tried:
         """Average two rules, each scaled by the mean slope of the mixture's hits."""
@@ -172,7 +174,7 @@ def line_search(value: Callable[[float], float]) -> float:
     """Return the best step in [0, 1]: a coarse grid, then the bracket around its best."""
     grid = [0.0, *np.logspace(-4, 0, 9).tolist()]
     values = [value(step) for step in grid]
-    best = first_best(values)
+    best = _first_best(values)
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     found = minimize_scalar(
         lambda step: -value(float(step)),
@@ -180,4 +182,4 @@ def line_search(value: Callable[[float], float]) -> float:
         method="bounded",
         options={"xatol": 1e-4 * bounds[1]},
     )
-    return [grid[best], float(found.x)][first_best([values[best], -found.fun])]
+    return [grid[best], float(found.x)][_first_best([values[best], -found.fun])]

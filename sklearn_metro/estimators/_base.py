@@ -93,7 +93,7 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
             The estimator.
         """
         for name, _, part in (key.partition("__") for key in params):
-            if part and name in ("loss", "metric") and hasattr(self, name):
+            if part and name in _WHOLE_VALUES and hasattr(self, name):
                 raise ValueError(
                     f"{name}__{part} cannot be set, since a {name} is one value. Set "
                     f"{name} itself, as in {_WHOLE_VALUES[name]}; a grid can list several."
@@ -109,12 +109,12 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
     def estimator_(self) -> Any:
         """The fitted model, if there is just one."""
         check_is_fitted(self, "estimators_")
-        first, *others = self.estimators_ or [[]]
-        if others or isinstance(first, list):
+        # An entry that is a list has a classifier for each label.
+        if len(self.estimators_) != 1 or isinstance(self.estimators_[0], list):
             raise AttributeError(
                 f"This {type(self).__name__} holds no single model; see estimators_."
             )
-        return first
+        return self.estimators_[0]
 
     @property
     def _cv(self) -> Any:

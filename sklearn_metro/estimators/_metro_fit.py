@@ -94,8 +94,7 @@ class MetroFitting(BlendClassifier, LevelEstimator):
         )
         # The mean of flexible fold models spreads its scores less than each of them, so a
         # threshold from their held-out scores would not hold for it.
-        is_linear = not inputs.model._lacks.keys() & {"loss", "certificate"}
-        needs_one_model = trains_to_certify and not is_linear
+        needs_one_model = trains_to_certify and not inputs.model._is_linear
         cv = (
             _CERTIFYING_SHARE
             if needs_one_model and isinstance(self._cv, Integral)

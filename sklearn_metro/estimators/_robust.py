@@ -66,7 +66,7 @@ def _certifies(classifier: "RobustClassifier") -> bool:
         model = members[0] if members else resolve_model(classifier.estimator)
     except TypeError:  # Methods are looked up before fit, which explains what is wrong.
         return False
-    return not model._lacks.keys() & {"loss", "certificate"}
+    return model._is_linear
 
 
 def _if_linear(classifier: "RobustClassifier") -> bool:

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._margin import (
-    Exponential,
-    _check_parameter,
-)
+from ._margin import Exponential, _check_parameter
 
 COMP_SUM_LOSSES = ("logistic", "exponential", "gce", "mae")
 

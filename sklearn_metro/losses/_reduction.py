@@ -31,6 +31,7 @@ def reduce_rows(values: Tensor, sample_weight: Tensor | None, reduction: str) ->
 
 
 def one_for_each_row(name: str, values: Tensor, n_rows: int) -> Tensor:
+    """Return a vector or a column of values as a vector, if it has one for each row."""
     if not isinstance(values, Tensor):
         raise TypeError(f"{name} must be a torch tensor; got {type(values).__name__}.")
     if values.shape not in ((n_rows,), (n_rows, 1)):

@@ -107,6 +107,11 @@ class Model(Saveable, ABC):
         """
         return {"certificate": "only a LinearModel has exact worst cases"}
 
+    @property
+    def _is_linear(self) -> bool:
+        """Whether the model is trained with our losses and has exact worst cases."""
+        return not self._lacks.keys() & {"loss", "certificate"}
+
     @abstractmethod
     def _trainer(self, task: Task) -> Trainer[Any]:
         """Prepare the task's data for many fits."""

@@ -278,7 +278,7 @@ def test_costs_for_each_row(costs):
         (np.ones((4, 2)), r"shape \(4, 2\)"),
         (np.ones((3, 4)), "3 entries for 4 rows"),
         (np.full((4, 4), np.nan), "NaN"),
-        ({"fn": 1}, "numbers only"),
+        ({"fn": 1}, "array or a data frame"),
         (pd.DataFrame({"amount": [1] * 4}), "must be among"),
         (-pd.DataFrame(COLUMNS)[["fp", "fn"]], "rewards errors in 4 rows"),
         (pd.DataFrame({"tp": [-3] * 4, "fp": 5}), "undefined.*neg_cost"),

@@ -172,8 +172,12 @@ def scorers():
     yield metrics.deferral_scorer("coverage"), "TwoStageDeferral-columns"
 
 
+def load(path):
+    return pickle.loads(path.read_bytes())
+
+
 def score_of(scorer, path):
-    saved = pickle.loads(path.read_bytes())
+    saved = load(path)
     return scorer(saved["estimator"], saved["data"]["X"], saved["data"]["y"])
 
 

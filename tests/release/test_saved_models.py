@@ -1,7 +1,5 @@
 """Models that each released format saved still load, whole, and give the same results."""
 
-import pickle
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +8,7 @@ from sklearn.base import clone
 import sklearn_metro
 from sklearn_metro import _saving
 from tests.production.cases import brief
-from tests.release.saving import FOLDER, score_of, value_of
+from tests.release.saving import FOLDER, load, score_of, value_of
 
 # Some files hold a FrozenEstimator, which scikit-learn marks with its own version.
 pytestmark = pytest.mark.filterwarnings(
@@ -24,10 +22,6 @@ every_model = pytest.mark.parametrize(
     [path for folder in FORMATS for path in sorted(folder.glob("*-*.pkl"))],
     ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
-
-
-def load(path):
-    return pickle.loads(path.read_bytes())
 
 
 def assert_same(found, expected):
