@@ -6,6 +6,7 @@ One that exists is never written again, since it stands for what users have on d
 
 import inspect
 import pickle
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -151,10 +152,32 @@ def parts():
     yield metrics.PropensityPrecision([0.5, 0.2, 1.0]), (np.eye(3)[y], scores)
 
 
+def training_parts():
+    """Yield what a user's own training loop holds, in the form of :func:`parts`."""
+    scores, Y = [[1.0, -0.5, 0.2], [0.0, 2.0, -1.0]], [[1, 1, 0], [0, 1, 1]]
+    yield losses.Ball(0.5), (scores,)
+    yield losses.Ball(0.5, 2, [1, 0, 2], (-1, [2, 2, 0.5])), (scores,)
+    yield losses.CostSensitiveLoss(), (scores[0], Y[0])
+    costs = metrics.FBeta(2).costs(0.6)
+    literal = losses.CostSensitiveLoss(losses.Hinge(), costs=costs, form="literal")
+    yield literal, (scores[0], Y[0])
+    for average in ("micro", "macro"):
+        criterion = losses.MultilabelMetricLoss(metrics.FBeta(), average=average)
+        criterion(torch.tensor(scores), torch.tensor(Y))  # It now has running counts.
+        yield criterion, (scores, Y)
+
+
 def value_of(part, arguments):
-    """Return what a loss or a metric makes of some arguments."""
+    """Return what a loss, a ball or a metric makes of some arguments."""
     if arguments is None:
         return repr(part)
+    if isinstance(part, torch.nn.Module):  # A call would move its counts.
+        return deepcopy(part)(*map(torch.tensor, arguments)).tolist()
+    if isinstance(part, losses.Ball):
+        X, loss = torch.tensor(*arguments), losses.SmoothAdversarialLoss()
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return loss(torch.nn.Identity(), X, X.argmax(1), part).tolist()
     if isinstance(part, losses.MarginLoss | losses.MulticlassLoss):
         return part(*map(torch.tensor, arguments)).numpy()
     if isinstance(part, metrics.PropensityPrecision):
@@ -205,7 +228,9 @@ def main():
                 "has": attributes,
             },
         )
-    write(folder / "parts.pkl", [(*case, value_of(*case)) for case in parts()])
+    for cases in (parts, training_parts):
+        values = [(*case, value_of(*case)) for case in cases()]
+        write(folder / f"{cases.__name__}.pkl", values)
     write(
         folder / "scorers.pkl",
         [(s, name, score_of(s, folder / f"{name}.pkl")) for s, name in scorers()],

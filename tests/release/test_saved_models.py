@@ -56,8 +56,9 @@ def test_a_saved_model_has_all_the_state_that_its_settings_give_today(path):
 
 
 @every_format
-def test_saved_losses_and_metrics_keep_their_values(folder):
-    for part, arguments, expected in load(folder / "parts.pkl"):
+@pytest.mark.parametrize("name", ["parts", "training_parts"])
+def test_saved_losses_and_metrics_keep_their_values(folder, name):
+    for part, arguments, expected in load(folder / f"{name}.pkl"):
         assert_same(value_of(part, arguments), expected)
 
 
