@@ -16,8 +16,10 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from sklearn_metro._fitting.cross_fit import CrossFitter
+from sklearn_metro._fitting.out_of_fold import export
+from sklearn_metro._fitting.path import tune_penalty
 from sklearn_metro._inputs.folds import Fold
-from sklearn_metro._search._cross_fit import CrossFitter
 from sklearn_metro.losses import one_vs_all_deferral_loss, softmax_deferral_loss
 from sklearn_metro.models import LinearModel
 from sklearn_metro.models._objectives import RowObjective, Task
@@ -122,7 +124,9 @@ class Peers:
         """Fit a linear model of classes and experts; decide on held-out and test rows."""
         X, y, _ = self.train
         n_classes, folds = int(y.max()) + 1, [Fold(*fold) for fold in cv.split(X, y)]
-        fitter = CrossFitter(LinearModel(), Task(X, np.ones(len(y))), folds, 0)
+        fitter = CrossFitter(
+            LinearModel(), Task(X, np.ones(len(y))), folds, 0, refit=True
+        )
         objective = RowObjective(
             lambda scores, targets: loss(
                 scores, targets[:, 0], targets[:, 1:], reduction="none"
@@ -130,12 +134,9 @@ class Peers:
             np.column_stack([y, correct]),
             n_classes + correct.shape[1],
         )
-        fit = fitter.tune_penalty(objective)
-        refit = fit._replace(states=[fitter.refit(fit)])
-        (model,) = fitter.trainer.export(refit.mean()).members
-        held_out = fit.held_out()[
-            torch.as_tensor(fitter.held_out_rows).argsort()
-        ].numpy()
+        fit = tune_penalty(fitter, objective)
+        (model,) = export(fit).members
+        held_out = fit.scores()[torch.as_tensor(fitter.held_out_rows).argsort()].numpy()
         decisions = []
         for scores in (held_out, model.decision_function(test.X)):
             classes, experts = np.hsplit(link(scores, n_classes), [n_classes])

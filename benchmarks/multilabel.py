@@ -21,8 +21,8 @@ from benchmarks.multilabel_peers import (
     standard_split,
 )
 from sklearn_metro import ExampleFClassifier, MMOClassifier
+from sklearn_metro._fitting.cross_fit import CrossFitter
 from sklearn_metro._inputs.folds import Fold
-from sklearn_metro._search._cross_fit import CrossFitter
 from sklearn_metro.models import LinearModel
 from sklearn_metro.models._objectives import MarginObjective, Task
 

@@ -14,10 +14,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 from benchmarks import common
 from benchmarks.multilabel_peers import f1, standard_split, tune_thresholds
 from sklearn_metro import MMOClassifier
-from sklearn_metro._search._cross_fit import CrossFitter
-from sklearn_metro._search._judge import Judge
+from sklearn_metro._fitting.cross_fit import CrossFitter
+from sklearn_metro._fitting.out_of_fold import export
+from sklearn_metro._inputs.cv import make_folds
+from sklearn_metro.decoding._tuners import ThresholdTuner
 from sklearn_metro.metrics import FBeta
-from sklearn_metro.model_selection import _label_folds
 from sklearn_metro.models import MLPModel
 from sklearn_metro.models._objectives import RowObjective, Task
 
@@ -68,21 +69,22 @@ def run(path: Path, average: str, seed: int) -> dict[tuple[str, str], float]:
 
     # The rivals get the same network, rows, seed, and early stopping on the metric.
     labels, weight = sparse.csr_array(Y), np.ones(len(Y))
-    folds = _label_folds(HELD_OUT, X, labels, weight, groups=None, seed=seed)
+    folds = make_folds(HELD_OUT, X, labels, weight, groups=None, seed=seed)
     rivals = {
         "cross-entropy": cross_entropy,
         "focal": focal,
         "asymmetric": asymmetric,
         "soft F1": soft_f1(0 if average == "macro" else None),
     }
-    task = Judge(FBeta(), average == "macro", True).watching(
-        Task(X, weight, labels=labels.tocsc())
+    tuner = ThresholdTuner(
+        FBeta(), labels.astype(bool), weight, macro=average == "macro"
     )
+    task = Task(X, weight, labels=labels.tocsc(), monitor=tuner.monitor)
     fitter = CrossFitter(MODEL, task, folds, seed)
     for name, loss in rivals.items():
         (fit,) = fitter.fit([RowObjective(loss, labels, Y.shape[1])], [None])
-        test = fitter.trainer.export(fit.mean()).members[0].decision_function(X_test)
-        cuts = tune_thresholds(Y[fitter.held_out_rows], fit.held_out().numpy(), average)
+        test = export(fit).members[0].decision_function(X_test)
+        cuts = tune_thresholds(Y[fitter.held_out_rows], fit.scores().numpy(), average)
         scores[name, "at zero"] = f1(Y_test, test > 0, average)
         scores[name, "tuned"] = f1(Y_test, test > cuts, average)
     return scores

@@ -12,6 +12,8 @@ from torch import Tensor
 DeviceLike = str | torch.device | None
 
 CPU = torch.device("cpu")
+#: The scores of labels that are held at a time.
+BLOCK_SCORES = 2**22
 
 
 def resolve_device(device: DeviceLike) -> torch.device:

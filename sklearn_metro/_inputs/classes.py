@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .labels import check_labels
-from .weights import check_length, check_sample_weight
+from .labels import check_labels, distinct_labels
+from .weights import check_length
 
 
 class ClassTarget(NamedTuple):
@@ -20,16 +20,21 @@ class ClassTarget(NamedTuple):
         """Return the targets of a ``RowObjective`` with one output for each class."""
         return np.asarray(self.codes[:, None] == np.arange(len(self.classes)))
 
+    def totals(self) -> NDArray[Any]:
+        """Return the weight of each class."""
+        return np.bincount(self.codes, self.weight, len(self.classes))
 
-def class_target(y: Any, sample_weight: Any, n_rows: int) -> ClassTarget:
-    """Check training labels and weights; two classes at least must have some weight."""
+
+def class_target(y: Any, weight: NDArray[np.float64]) -> ClassTarget:
+    """Check training labels; two classes at least must have some weight."""
     labels = check_labels(y)
-    check_length("y", len(labels), n_rows)
-    weight = check_sample_weight(sample_weight, n_rows)
-    classes, codes = np.unique(labels, return_inverse=True)
-    if np.ptp(codes[weight > 0]) == 0:
+    check_length("y", len(labels), len(weight))
+    # Sorting all the labels is slow for objects, and takes several copies of them.
+    classes = np.array(distinct_labels(labels), dtype=labels.dtype)
+    target = ClassTarget(classes, np.searchsorted(classes, labels), weight)
+    if len(present := classes[target.totals() > 0].tolist()) < 2:
         raise ValueError(
-            "y has only one class among the rows that have weight. Training needs rows "
-            "of two classes at least."
+            f"y has only one class ({present[0]!r}) among the rows that have weight. "
+            "Training needs rows of two classes at least."
         )
-    return ClassTarget(classes, codes, weight)
+    return target

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
+from .._compat import safe_indexing
 from .experts import is_missing
 from .features import Matrix, canonical_csr
 
@@ -58,7 +58,7 @@ def encode(X: Any, encoding: Encoding) -> Matrix:
 
 def _columns(X: Any) -> Iterator[NDArray[Any]]:
     for position in range(X.shape[1]):
-        yield np.asarray(_safe_indexing(X, position, axis=1))
+        yield np.asarray(safe_indexing(X, position, axis=1))
 
 
 def _as_numbers(X: Any) -> NDArray[Any] | None:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
+from .._compat import safe_indexing
 from .features import dense, from_torch
 from .weights import count_rows
 
@@ -113,14 +113,14 @@ def without_columns(X: Any, positions: list[int]) -> Any:
     kept = [i for i in range(table.shape[1]) if i not in positions]
     if not kept:
         raise ValueError("Every column of X is an expert, which leaves no features.")
-    return _safe_indexing(table, kept, axis=1)
+    return safe_indexing(table, kept, axis=1)
 
 
 def column_answers(
     table: Any, position: int, classes: NDArray[Any], name: str
 ) -> Codes:
     """Return the answers in one column."""
-    column = _safe_indexing(as_table(table), [position], axis=1)
+    column = safe_indexing(as_table(table), [position], axis=1)
     return answer_codes(dense(column)[:, 0], classes, name)
 
 

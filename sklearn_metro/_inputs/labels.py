@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,6 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from .features import from_torch
-
-
-class BinaryTarget(NamedTuple):
-    """The two sorted classes, the positive one, and which rows have it."""
-
-    classes: NDArray[Any]
-    pos_label: Any
-    positive: NDArray[np.bool_]
 
 
 def check_labels(y: Any, name: str = "y") -> NDArray[Any]:
@@ -110,24 +102,8 @@ def check_pos_label(pos_label: Any, labels: Sequence[Any]) -> None:
         )
 
 
-def binary_target(
-    y: NDArray[Any],
-    pos_label: Any,
-    weight: NDArray[np.float64],
-    labels: list[Any],
-) -> BinaryTarget:
-    """Encode checked training labels; each of the two classes must have some weight.
-
-    ``labels`` are the distinct ones.
-    """
-    check_at_most_two(labels)
-    totals = [weight[y == label].sum() for label in labels]
-    present = [label for label, total in zip(labels, totals, strict=True) if total > 0]
-    if len(present) < 2:
-        raise ValueError(
-            f"y has only one class ({present[0]!r}) among the rows that have weight. "
-            "Training needs rows of both classes."
-        )
+def positive_label(labels: list[Any], totals: Any, pos_label: Any) -> Any:
+    """Return the positive one of two sorted classes, given the total weight of each."""
     if pos_label is None and is_standard(labels):
         pos_label = 1
     elif pos_label is None:
@@ -138,5 +114,4 @@ def binary_target(
             stacklevel=2,
         )
     check_pos_label(pos_label, labels)
-    pos_label = labels[labels.index(pos_label)]
-    return BinaryTarget(np.array(labels, dtype=y.dtype), pos_label, y == pos_label)
+    return labels[labels.index(pos_label)]

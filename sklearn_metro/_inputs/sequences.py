@@ -9,13 +9,12 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import KFold
 from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from .._tensors import to_tensor
 from .features import Matrix, from_torch
-from .folds import Fold, Rows, check_cv, check_none_empty, given_folds
+from .folds import Rows
 from .labels import check_labels
 from .weights import check_length, count_rows
 
@@ -181,21 +180,3 @@ def stack_tokens(owner: BaseEstimator, sequences: Sequence[Any], *, reset: bool)
     if any(map(sparse.issparse, parts)):
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
     return np.concatenate(parts)
-
-
-def sequence_folds(
-    cv: Any, weight: NDArray[np.float64], *, groups: Any, seed: int
-) -> list[Fold]:
-    """Split the sequences that have weight; a single one is also its own held-out part."""
-    check_cv(cv, groups, len(weight))
-    if not isinstance(cv, int | float | np.number):
-        folds = given_folds(cv, weight[:, None], None, weight, groups=groups, seed=seed)
-        return check_none_empty(folds)
-    rows = np.random.RandomState(seed).permutation(np.flatnonzero(weight))
-    if len(rows) == 1:
-        return [Fold(rows, rows)]
-    if cv < 1:
-        n_held = np.clip(round(float(cv) * len(rows)), 1, len(rows) - 1)
-        return [Fold(rows[n_held:], rows[:n_held])]
-    splitter = KFold(min(int(cv), len(rows)))
-    return [Fold(rows[train], rows[test]) for train, test in splitter.split(rows)]

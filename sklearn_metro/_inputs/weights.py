@@ -55,3 +55,12 @@ def as_row_counts(weight: NDArray[np.float64]) -> NDArray[np.float64]:
     """
     mean = weight.sum() / np.count_nonzero(weight)
     return weight if mean >= 1 else np.asarray(weight / mean)
+
+
+def counts_of_rows(
+    counts: NDArray[np.float64], rows: NDArray[Any]
+) -> NDArray[np.float64]:
+    """Return the counts of some rows; one that recurs is no further evidence."""
+    taken = counts[rows]
+    taken /= np.bincount(rows).astype(np.int32)[rows]
+    return np.asarray(taken)

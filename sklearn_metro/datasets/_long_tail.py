@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse, special
-from sklearn.utils._param_validation import Interval, validate_params
 
+from .._compat import Interval, validate_params
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._tensors import row_blocks
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from .._tensors import to_numpy
 from ..metrics._counts import Counts
 from ..metrics._operating import OperatingPoint, PrecisionAtRecall, RecallAtPrecision
-from ._threshold import Cut, all_cuts
+from ._threshold import Curve, Cut
 
 # Each starting test of a precision floor gets this multiple of the risk of the one before:
 # with more rows it needs less.
@@ -40,15 +40,13 @@ class Certificate(NamedTuple):
     bound: float = math.nan
 
 
-def operating_cut(
-    scores: Tensor, positive: Tensor, weight: Tensor, metric: OperatingPoint
-) -> Cut:
+def operating_cut(curve: Curve, metric: OperatingPoint) -> Cut:
     """Return a steady estimate of what the scores reach, to compare candidates by.
 
     The best cut that keeps the limit hangs on a few rows, so the value is the mean over
     limits that are moved by up to a standard error.
     """
-    thresholds, counts = all_cuts(scores, positive, weight)
+    thresholds, counts = curve
     successes, failures, floor = metric._trials(counts)
     aim, slack = metric._aim(counts, 0.0), metric._slack(counts, 0.0)
     noise = (floor * (1 - floor) / (successes + failures + 1)).sqrt()
@@ -88,22 +86,16 @@ def _share_near(counts: Counts, index: int) -> float:
 
 
 def certify(
-    scores: Tensor,
-    positive: Tensor,
-    weight: Tensor,
-    metric: OperatingPoint,
-    final_scores: Tensor | None = None,
+    curve: Curve, metric: OperatingPoint, final: Counts | None = None
 ) -> Certificate:
     """Return the best threshold that keeps the limit, or else the most cautious one.
 
-    The limit must also hold for ``final_scores``, those of the model that will predict.
+    The limit must also hold for ``final``, the counts of the model that will predict.
     Fold models score equal rows a little differently, so a cut through their held-out
     scores can take the good half of a group that no single model can split.
     """
-    thresholds, counts = all_cuts(scores, positive, weight)
-    views = [counts]
-    if final_scores is not None:
-        views.append(_counts_above(thresholds, final_scores, positive, weight))
+    thresholds, counts = curve
+    views = [counts] if final is None else [counts, final]
     risk = None if metric.confidence is None else 1 - float(metric.confidence)
     if risk is not None and isinstance(metric, RecallAtPrecision):
         kept = _precision_run(counts, metric, risk)
@@ -118,7 +110,7 @@ def certify(
     return _most_cautious(thresholds, views, metric, risk)
 
 
-def _counts_above(
+def counts_above(
     thresholds: Tensor, scores: Tensor, positive: Tensor, weight: Tensor
 ) -> Counts:
     """Return the counts of flagging the scores above each of some falling thresholds."""

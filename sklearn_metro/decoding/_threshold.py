@@ -15,6 +15,18 @@ _TEMPERATURE = 0.4
 _MOST_SORTED = 2**21
 
 
+class Curve(NamedTuple):
+    """Falling thresholds, from flagging no row to flagging all, and the counts at each."""
+
+    thresholds: Tensor
+    counts: Counts
+
+    @classmethod
+    def of(cls, thresholds: Tensor, tp: Tensor, fp: Tensor) -> "Curve":
+        """Complete the counts, given the positives and negatives above each threshold."""
+        return cls(thresholds, Counts(tp, fp, tp[-1] - tp, fp[-1] - fp))
+
+
 class Cut(NamedTuple):
     """A threshold, the metric to expect from it, its standard error, and the next level."""
 
@@ -45,21 +57,14 @@ def cut_at_zero(
     return Cut(0.0, value, error, metric._level(counts, value))
 
 
-def best_cut(
-    scores: Tensor,
-    positive: Tensor,
-    weight: Tensor,
-    metric: Metric,
-    zero_division: float = 0.0,
-) -> Cut:
+def best_cut(curve: Curve, metric: Metric, zero_division: float = 0.0) -> Cut:
     """Return the median of the thresholds that could plausibly be the best.
 
     The single best threshold follows the noise of a few rows. Here every threshold is
     weighed by :func:`plausibility`, and the value is the weighted mean of theirs. With
     many rows, or with classes that separate, this is the exact best threshold.
-    ``positive`` may hold probabilities in place of booleans.
     """
-    thresholds, counts = all_cuts(scores, positive, weight)
+    thresholds, counts = curve
     values = metric._value(counts, zero_division)
     best = values.argmax()
     error = float(metric._standard_error(Counts(*(c[best] for c in counts))))
@@ -76,8 +81,8 @@ def best_cut(
     return Cut(float(thresholds[median]), value, error, level)
 
 
-def all_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> tuple[Tensor, Counts]:
-    """Return the cuts, from flagging no row to flagging all, and their counts.
+def all_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> Curve:
+    """Return the curve of some scores; ``positive`` holds booleans or probabilities.
 
     Among millions of scores, only the cuts between a sample of them are tried, half of
     it positives. The counts are still those of all rows.
@@ -98,12 +103,10 @@ def all_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> tuple[Tensor, 
         hits = weight[rows] * positive[rows]
         sums.index_add_(1, first, torch.stack([hits, weight[rows] - hits]))
     tp, fp = sums.cumsum_(1)
-    return thresholds, Counts(tp, fp, tp[-1] - tp, fp[-1] - fp)
+    return Curve.of(thresholds, tp, fp)
 
 
-def _sorted_cuts(
-    scores: Tensor, positive: Tensor, weight: Tensor
-) -> tuple[Tensor, Counts]:
+def _sorted_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> Curve:
     scores, order = scores.sort(descending=True)
     weight = weight[order]
     hits = weight * positive[order]
@@ -119,4 +122,4 @@ def _sorted_cuts(
     distinct = torch.nonzero(above - below > rounding).squeeze(1)
     tp, fp = tp[distinct], fp[distinct]
     thresholds = (above[distinct].to(weight.dtype) + below[distinct]) / 2
-    return thresholds, Counts(tp, fp, tp[-1] - tp, fp[-1] - fp)
+    return Curve.of(thresholds, tp, fp)

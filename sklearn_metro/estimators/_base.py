@@ -1,6 +1,6 @@
 """What every estimator shares: the ``estimator`` parameter and an all-or-nothing fit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import wraps
 from inspect import signature
@@ -8,16 +8,22 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import torch
-from sklearn.base import _fit_context
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import HasMethods, Interval, Options, RealNotInt
 from sklearn.utils.validation import check_is_fitted
 
+from .._compat import HasMethods, Interval, Options, RealNotInt, fit_context
+from .._fitting import progress
+from .._fitting.cross_fit import CrossFitter
+from .._inputs.cv import make_folds
+from .._inputs.folds import Fold
+from .._inputs.seeds import RandomStateLike, get_seed
+from .._inputs.weights import check_sample_weight, count_rows
 from .._saving import Saveable
 from .._tensors import CPU, DeviceLike, resolve_device
 from ..models import LinearModel
 from ..models._base import Model
+from ..models._objectives import Task
 from ..models._resolve import resolve_model
 
 FitMethod = TypeVar("FitMethod", bound=Callable[..., Any])
@@ -48,8 +54,17 @@ _WHOLE_VALUES = {"loss": "loss=LinearCore(tau=0.5)", "metric": "metric=FBeta(bet
 
 
 def atomic_fit(fit: FitMethod) -> FitMethod:
-    """Validate the parameters and fit; on any failure, restore the state before."""
-    validated = _fit_context(prefer_skip_nested_validation=False)(fit)
+    """Validate the parameters and fit, reporting progress; on any failure, undo it all."""
+    parameters = signature(fit)
+
+    @fit_context(prefer_skip_nested_validation=False)
+    def reported(self: Any, *args: Any, **kwargs: Any) -> Any:
+        given = parameters.bind(self, *args, **kwargs).arguments
+        # Callbacks get what they need to score the model so far.
+        needed = signature(self.score).parameters.keys() - {"X", "y"}
+        metadata = {k: v for k, v in given.items() if k in needed and v is not None}
+        with progress.reporting(self, given["X"], given["y"], metadata):
+            return fit(self, *args, **kwargs)
 
     @wraps(fit)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -60,7 +75,7 @@ def atomic_fit(fit: FitMethod) -> FitMethod:
                 delattr(self, name)
         try:
             with torch.inference_mode(False):
-                return validated(self, *args, **kwargs)
+                return reported(self, *args, **kwargs)
         except BaseException:
             vars(self).clear()
             vars(self).update(before)
@@ -75,6 +90,8 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
     estimator: Any
     cv: Any
     device: DeviceLike
+    random_state: RandomStateLike
+    n_jobs: int | None
     estimators_: list[Any]
     #: The parameters that hold a model, and for which None means a linear one.
     _model_parameters: ClassVar[tuple[str, ...]] = ("estimator",)
@@ -125,17 +142,42 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         defaults = (each["cv"].default for each in signatures if "cv" in each)
         return next(cv for cv in defaults if isinstance(cv, Real))
 
-    def _check_model(
-        self, model: Model, sample_weight: Any
-    ) -> tuple[torch.device | None, bool]:
+    def _check_model(self, model: Model, sample_weight: Any) -> torch.device | None:
         """Refuse a model that cannot serve the device or the weights.
 
-        Return the device, which is None for the model's own, and whether there are weights.
+        Return the device, which is None for the model's own.
         """
         device = None if self.device is None else resolve_device(self.device)
+        model._check_task(weighted=sample_weight is not None, device=device)
+        return device
+
+    def _task(self, X: Any, sample_weight: Any, device: torch.device | None) -> Task:
+        """Check the weights of checked rows, and return the task, as yet without labels."""
+        weight = check_sample_weight(sample_weight, count_rows(X))
         weighted = sample_weight is not None
-        model._check_task(weighted=weighted, device=device)
-        return device, weighted
+        return Task(X, weight, weighted, device=device, n_jobs=self.n_jobs)
+
+    def _check_data(self, model: Model, X: Any, sample_weight: Any) -> Task:
+        """Check the model, the rows and their weights, and store the features' names."""
+        device = self._check_model(model, sample_weight)
+        return self._task(
+            model._check_features(self, X, reset=True), sample_weight, device
+        )
+
+    def _folds(self, task: Task, y: Any, groups: Any, cv: Any = None) -> list[Fold]:
+        """Return the folds of ``cv``, by default the estimator's own."""
+        cv = self._cv if cv is None else cv
+        return make_folds(cv, task.X, y, task.weight, groups=groups, seed=self._seed)
+
+    def _fitter(
+        self, model: Model, task: Task, folds: Sequence[Fold], *, refit: bool = False
+    ) -> CrossFitter:
+        """Return what trains the model on these folds."""
+        return CrossFitter(model, task, folds, self._seed, refit=refit)
+
+    @property
+    def _seed(self) -> int:
+        return get_seed(self.random_state)
 
     def _prediction_device(self) -> torch.device:
         """Return the chosen device, or the CPU on a machine that lacks it."""

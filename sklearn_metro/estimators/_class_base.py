@@ -30,15 +30,10 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
     _weights_: NDArray[np.float64]
     _offset_: Any
 
-    @staticmethod
-    def _blend_attributes(blend: Blend) -> dict[str, Any]:
-        """Return the fitted attributes that hold an exported blend."""
-        members, weights, offset = blend
-        return {
-            "estimators_": members,
-            "_weights_": weights,
-            "_offset_": offset if len(offset) > 1 else float(offset[0]),
-        }
+    def _store_blend(self, blend: Blend) -> None:
+        """Keep an exported blend to predict with."""
+        self.estimators_, self._weights_, offset = blend
+        self._offset_ = offset if len(offset) > 1 else float(offset[0])
 
     def _blend(self) -> Blend:
         check_is_fitted(self, "estimators_")

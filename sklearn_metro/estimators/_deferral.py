@@ -10,42 +10,51 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import _safe_indexing
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
+from .._compat import Interval, StrOptions, safe_indexing
+from .._fitting import progress
 from .._inputs.actions import (
     Prices,
     check_abstain_label,
+    check_available,
+    check_capacity,
     check_error_cost,
     check_fees,
     with_abstain_label,
 )
-from .._inputs.experts import MISSING
-from .._inputs.folds import class_folds, hold_out_fewer
-from .._inputs.labels import check_labels
-from .._inputs.seeds import RandomStateLike, get_seed
-from .._inputs.weights import check_length, check_sample_weight, count_rows
-from .._search._first_stage import FirstStage, Opinion, encode_classes, fit_first_stage
-from .._search._router import Router, RouterSearch
-from .._search._router_features import NO_READER, learn_features
-from .._search._router_log import Log, errors_and_costs, folds_within
+from .._inputs.experts import MISSING, Codes, answer_codes
+from .._inputs.folds import hold_out_fewer
+from .._inputs.labels import check_known_labels, check_labels
+from .._inputs.seeds import RandomStateLike
+from .._inputs.weights import check_length, count_rows
+from .._methods.deferral.experts import Experts
+from .._methods.deferral.features import NO_READER, learn_features
+from .._methods.deferral.first_stage import (
+    FirstStage,
+    Prediction,
+    encode_classes,
+    fit_first_stage,
+)
+from .._methods.deferral.log import Log, errors_and_costs, folds_within
+from .._methods.deferral.router import Router, RouterSearch
+from .._methods.deferral.system import Budget, System
 from .._tensors import CPU, DeviceLike, resolve_device
 from ..decoding._routing import (
+    Actions,
+    Gains,
     best_actions,
     budget_price,
     caution_price,
     share_at_price,
 )
 from ..losses._multiclass import CompSumLike, get_comp_sum
-from ..metrics._deferral import action_report
+from ..metrics._deferral import Outcome, action_report, measure_outcome
 from ..models._base import Model
 from ..models._objectives import Task
 from ..models._resolve import require, resolve_model
-from ._base import SHARED_CONSTRAINTS, atomic_fit
-from ._deferral_base import DeferringClassifier
-from ._deferral_panel import Panel
-from ._deferral_system import Budget, System
-from ._progress import Progress
+from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 
 # How far over the budget the kept models may go on the training rows, by chance.
 _BUDGET_SLACK = 0.01
@@ -53,7 +62,7 @@ _BUDGET_SLACK = 0.01
 _SHARE_TOLERANCE = 0.05
 
 
-class TwoStageDeferral(DeferringClassifier):
+class TwoStageDeferral(ClassifierMixin, ModelEstimator):
     """A classifier that hands each case to its own model or to the right expert.
 
     The first stage is an ordinary classifier. The second is a router, trained on a log of
@@ -176,6 +185,11 @@ class TwoStageDeferral(DeferringClassifier):
         "expert_predictions": True,
         "groups": False,
     }
+    __metadata_request__predict: ClassVar = {"expert_predictions": True}
+    __metadata_request__score: ClassVar = {
+        "sample_weight": True,
+        "expert_predictions": True,
+    }
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SHARED_CONSTRAINTS,
@@ -197,8 +211,11 @@ class TwoStageDeferral(DeferringClassifier):
 
     _model_parameters = ("estimator", "router")
 
+    classes_: NDArray[Any]
     actions_: NDArray[np.str_]
     routers_: dict[str, list[Any]]
+    _labels_: NDArray[Any]
+    _system_: dict[str, Any]
 
     def __init__(
         self,
@@ -268,36 +285,31 @@ class TwoStageDeferral(DeferringClassifier):
             The fitted estimator. If fitting fails, it is left as it was.
         """
         device = None if self.device is None else resolve_device(self.device)
-        weighted, seed = sample_weight is not None, get_seed(self.random_state)
-        model, router = self._check_models(weighted, device)
-        labels = check_labels(y)
-        panel = Panel.of(self.experts, X, expert_predictions)
-        checked, raw = panel.features(self, model, X, reset=True)
-        check_length("y", len(labels), count_rows(checked))
-        weight = check_sample_weight(sample_weight, len(labels))
+        model, router = self._check_models(sample_weight is not None, device)
+        labels, seed = check_labels(y), self._seed
+        experts = Experts.of(self.experts, X, expert_predictions)
+        checked, raw = experts.features(self, model, X, reset=True)
+        task = self._task(checked, sample_weight, device)
+        weight = task.weight
         classes, truth = encode_classes(self.estimator, labels, weight)
-        recorded = panel.recorded(X, expert_predictions, len(truth), classes)
-        prices = self._check_prices(classes, panel)
-        folds = class_folds(self._cv, checked, truth, weight, groups=groups, seed=seed)
+        recorded = experts.recorded(X, expert_predictions, len(truth), classes)
+        prices = self._check_prices(classes, experts)
+        folds = self._folds(task, truth, groups)
         if isinstance(checked, np.ndarray):
             # The router copies the rows that it learns from.
             folds = hold_out_fewer(folds, checked[0].size, seed)
-        progress = Progress(self, {"X": X, "y": y})
 
         with progress.step("first stage"):
-            task = Task(checked, weight, weighted, device=device, n_jobs=self.n_jobs)
-            error_cost = None if self.error_cost is None else prices.error_cost
-            stage, rows, opinion = fit_first_stage(
-                model,
-                replace(task, classes=classes),
-                FirstStage([self.estimator], classes, error_cost),
-                truth,
-                folds,
-                seed,
+            refit = not model._can.early_stopping
+            fitter = self._fitter(
+                model, replace(task, classes=classes), folds, refit=refit
             )
+            error_cost = None if self.error_cost is None else prices.error_cost
+            given = FirstStage([self.estimator], classes, error_cost)
+            stage, rows, prediction = fit_first_stage(fitter, given, truth)
         with progress.step("router"):
-            answers = panel.complete(recorded, raw, rows, classes)
-            X_log, reader, features = _safe_indexing(checked, rows), NO_READER, None
+            answers = experts.complete(recorded, raw, rows, classes)
+            X_log, reader, features = safe_indexing(checked, rows), NO_READER, None
             if self.router_input != "confidence" and len(self.actions_) > 1:
                 reader, features = learn_features(
                     stage.members[0],
@@ -307,13 +319,12 @@ class TwoStageDeferral(DeferringClassifier):
                     required=self.router_input == "all",
                 )
             folds = folds_within(folds, rows, len(truth), seed)
-            log = Log(truth[rows], opinion, answers, features, weight[rows], folds)
-            refitted = partial(stage.opinion, X_log, device or CPU)
+            log = Log(truth[rows], prediction, answers, features, weight[rows], folds)
+            refitted = partial(stage.predict, X_log, device or CPU)
             fitted, budget, price = self._fit_router(
                 router, task, log, prices, refitted, seed
             )
-        self._store(System(stage, panel, prices, fitted, reader, budget, price))
-        progress.finish()
+        self._store(System(stage, experts, prices, fitted, reader, budget, price))
         return self
 
     def _fit_router(
@@ -322,13 +333,13 @@ class TwoStageDeferral(DeferringClassifier):
         task: Task,
         log: Log,
         prices: Prices,
-        refitted: Callable[[], Opinion],
+        refitted: Callable[[], Prediction],
         seed: int,
     ) -> tuple[Router, Budget, float]:
         """Return the router, the budget and the price of deferring, and report on them."""
         errors, costs = errors_and_costs(log, prices.error_cost, seed)
         costs = prices.of_actions(costs)
-        confidence = log.opinion.confidence(prices.error_cost)
+        confidence = log.prediction.confidence(prices.error_cost)
         task = replace(task, X=confidence, weight=log.weight)
         router, rows, gains = RouterSearch(model, task, log, costs, seed).run(
             get_comp_sum(self.loss), self.setting == "score_based", self.router_input
@@ -340,8 +351,10 @@ class TwoStageDeferral(DeferringClassifier):
             price = max(price, budget_price(gains, weight, self.budget))
             # Rows that tie, as in the leaves of a tree, cross a price all together. So
             # the models that are kept must respect it too, not just those of the folds.
-            for opinion in (log.opinion, refitted()) if self.budget else ():
-                final = router.gains(opinion, prices, log.features, task.device or CPU)
+            for prediction in (log.prediction, refitted()) if self.budget else ():
+                final = router.gains(
+                    prediction, prices, log.features, task.device or CPU
+                )
                 limit = self.budget + _BUDGET_SLACK
                 price = max(price, budget_price(final, log.weight, limit))
         self.report_ = action_report(
@@ -393,18 +406,23 @@ class TwoStageDeferral(DeferringClassifier):
         for name, (value, plain) in settings.items():
             if value != plain:
                 cure = f"Use a linear or network router, or leave {name}={plain!r}."
-                require(router, "loss", f"{name}={value!r} must be trained here", cure)
+                require(
+                    router,
+                    "custom_loss",
+                    f"{name}={value!r} must be trained here",
+                    cure,
+                )
         # It is enough that the device reaches one of them.
-        on_device = [m for m in (model, router) if "loss" not in m._lacks] or [model]
+        on_device = [m for m in (model, router) if m._can.custom_loss] or [model]
         for each in (model, router):
             each._check_task(
                 weighted=weighted, device=device if each in on_device else None
             )
         return model, router
 
-    def _check_prices(self, classes: NDArray[Any], panel: Panel) -> Prices:
+    def _check_prices(self, classes: NDArray[Any], experts: Experts) -> Prices:
         """Name the actions, and return what they cost."""
-        names = ["model", *panel.names]
+        names = ["model", *experts.names]
         self._labels_ = classes
         if self.abstain_cost is not None:
             names.append("abstain")
@@ -419,7 +437,7 @@ class TwoStageDeferral(DeferringClassifier):
         self.actions_ = np.array(names)
         return Prices(
             check_error_cost(self.error_cost, classes),
-            check_fees(self.consultation_cost, panel.names),
+            check_fees(self.consultation_cost, experts.names),
             self.abstain_cost,
         )
 
@@ -430,3 +448,135 @@ class TwoStageDeferral(DeferringClassifier):
         self.classes_, self.estimators_ = system.stage.classes, system.stage.members
         self.routers_, self.price_ = system.router.parts, system.price
         self._system_ = system.to_state()
+
+    def _fitted(self) -> tuple[System, Model]:
+        """Return the system, and a model that checks X as the fitted first stage does."""
+        check_is_fitted(self, "estimators_")
+        return System.from_state(self._system_), resolve_model(self.estimators_[0])
+
+    def route(self, X: Any, *, available: ArrayLike | None = None) -> Actions:
+        """Say whom to ask about each row. No expert is asked and no answer is read.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows. The experts' columns may hold anything, or all be left out.
+        available : array-like of bool, default=None
+            Which experts can be asked: of shape (n_experts,) or (n_samples, n_experts).
+            A series or a frame is matched to the experts by name. None means all.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Positions in ``actions_``: 0 for the model, ``j`` for expert ``j``, and
+            ``n_experts + 1`` to abstain.
+        """
+        return best_actions(self._open_gains(X, available) - self._fitted()[0].price)
+
+    def assign(
+        self, X: Any, capacity: ArrayLike, *, available: ArrayLike | None = None
+    ) -> Actions:
+        """Share a batch out among experts who can each take only so many rows.
+
+        The assignment has the highest expected gain, exactly. A row is passed on only if
+        that pays, and where it goes depends on the rest of the batch. With a ``budget``,
+        the rows passed on number at most that share of the batch, or as many as
+        :meth:`route` passes on if that is more. Rows that tie are split to fill it.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows, as in :meth:`route`.
+        capacity : int or array-like of shape (n_experts,)
+            The most rows for each expert; ``numpy.inf`` for no limit. A series is
+            matched to the experts by name.
+        available : array-like of bool, default=None
+            As in :meth:`route`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Positions in ``actions_``.
+        """
+        gains = self._open_gains(X, available)
+        system, _ = self._fitted()
+        return system.assign(gains, check_capacity(capacity, system.panel.names))
+
+    def _open_gains(self, X: Any, available: ArrayLike | None) -> Gains:
+        system, model = self._fitted()
+        checked, _ = system.panel.features(self, model, X, reset=False, lenient=True)
+        _, gains = system.gains(checked, self._prediction_device())
+        is_open = check_available(available, len(gains), system.panel.names)
+        return np.where(system.prices.with_abstention(is_open, True), gains, -np.inf)
+
+    def predict(
+        self, X: Any, *, expert_predictions: ArrayLike | None = None
+    ) -> NDArray[Any]:
+        """Return the answer of whoever each row is routed to.
+
+        Where that expert has no answer, the next-best action that has one is taken.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows, with any columns that ``experts`` names.
+        expert_predictions : array-like of shape (n_samples, n_experts), default=None
+            The experts' answers; required if :meth:`fit` had them.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from ``classes_``, or the mark of an abstention.
+        """
+        _, answers = self._answer(X, expert_predictions)
+        # A missing answer is -1, and the mark of an abstention comes last.
+        return self._labels_[answers]
+
+    def _answer(
+        self, X: Any, expert_predictions: Any, price: float | None = None
+    ) -> tuple[Actions, Codes]:
+        """Return the actions and answers, at the fitted price of deferring or another."""
+        system, model = self._fitted()
+        system = system if price is None else system._replace(price=price)
+        checked, raw = system.panel.features(self, model, X, reset=False)
+        recorded = system.panel.recorded(
+            X, expert_predictions, count_rows(checked), self.classes_
+        )
+        return system.answer(checked, raw, recorded, self._prediction_device())
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        expert_predictions: ArrayLike | None = None,
+    ) -> float:
+        """Return one minus the deferral loss: the mean cost of errors and fees.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows, with any columns that ``experts`` names.
+        y : array-like of shape (n_samples,)
+            Their true classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights of the rows.
+        expert_predictions : array-like of shape (n_samples, n_experts), default=None
+            The experts' answers; required if :meth:`fit` had them.
+
+        Returns
+        -------
+        float
+            Higher is better. Without fees and other costs, it is the accuracy.
+        """
+        outcome = self._outcome(X, y, expert_predictions)
+        return measure_outcome(outcome, "score", sample_weight)
+
+    def _outcome(
+        self, X: Any, y: ArrayLike, expert_predictions: Any, price: float | None = None
+    ) -> Outcome:
+        actions, answers = self._answer(X, expert_predictions, price)
+        truth = answer_codes(check_known_labels(y, self.classes_), self.classes_, "y")
+        check_length("y", len(truth), len(actions))
+        return self._fitted()[0].outcome(actions, answers, truth)

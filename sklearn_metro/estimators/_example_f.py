@@ -6,35 +6,33 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from .._compat import StrOptions
+from .._fitting import progress
 from .._inputs.features import dense
 from .._inputs.multilabel import check_marginals
 from .._inputs.ranking import check_column_order
 from .._inputs.seeds import RandomStateLike
-from .._search._example_methods import (
+from .._methods.label_sets.encodings import ENCODINGS, Encoding
+from .._methods.label_sets.search import (
     SetModel,
     best_attempt,
     choose_methods,
+    decoding_obstacle,
     has_empty_rows,
-    obstacle,
     try_methods,
 )
-from .._search._label_sets import ENCODINGS, Encoding
-from .._search._marginals import LabelModel
-from .._tensors import DeviceLike, row_blocks, to_numpy, to_tensor
+from .._tensors import BLOCK_SCORES, DeviceLike, row_blocks, to_numpy, to_tensor
 from ..metrics._names import MetricLike, get_metric
-from ..models import LinearModel
+from ..models._base import Blend
 from ..models._resolve import resolve_label_model
 from ._base import METRIC_CONSTRAINTS, atomic_fit
-from ._label_base import BLOCK_SCORES, LabelSetEstimator
-from ._marginal_base import MarginalEstimator
-from ._progress import Progress
+from ._label_base import LabelSetEstimator
 
 
-class ExampleFClassifier(LabelSetEstimator, MarginalEstimator):
+class ExampleFClassifier(LabelSetEstimator):
     """A multi-label classifier for F-beta or Jaccard averaged over the rows.
 
     No threshold on the labels' scores is best for this average: which labels to give a
@@ -127,9 +125,6 @@ default="auto"
     True
     """
 
-    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": False}
-    __metadata_request__score: ClassVar = {"sample_weight": True}
-
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **METRIC_CONSTRAINTS,
         "method": [StrOptions({"auto", *ENCODINGS})],
@@ -185,26 +180,32 @@ default="auto"
         self : object
             The fitted estimator. If fitting fails, it is left as it was.
         """
+        return self._fit(X, y, sample_weight, groups)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
+        """Fit, within the ``fit`` of this estimator or of one that hands over to it."""
         metric, labels = get_metric(self.metric), self._check_labels(y)
         model = None if self._is_precomputed else resolve_label_model(self.estimator)
         names = choose_methods(self.method, metric, model, labels.shape[1])
         attempts, weight = [], np.empty(0)
-        progress = Progress(self, {"X": X, "y": y})
         if model is None:
             if self.label_names_ is not None:
                 check_column_order(X, self.label_names_)
-            self._check_precomputed(X, labels, sample_weight)
+            self._precomputed_task(X, labels, sample_weight)
             self.method_, self._outputs_ = names[0], np.arange(self.n_labels_)
             self._output_priors_, self._allows_empty_ = self.label_priors_.copy(), True
         else:
-            fitter = self._label_fitter(X, labels, sample_weight, groups)
+            task = self._label_task(model, X, labels, sample_weight)
+            folds = self._label_folds(model, task, labels, groups, self.n_labels_)
+            fitter = self._fitter(model, task, folds)
             with progress.step("methods"):
                 attempts = try_methods(names, fitter, metric, self.zero_division)
-            weight = fitter.task.weight[fitter.held_out_rows]
-            self.method_, (encoding, fitted), _ = best_attempt(attempts, weight)
-            self.estimators_, self._output_priors_, self._calibration_ = fitted
-            self._outputs_ = encoding.outputs
-            self._allows_empty_ = has_empty_rows(labels, fitter.task.weight)
+            weight = task.weight[fitter.held_out_rows]
+            self.method_, fitted, _ = best_attempt(attempts, weight)
+            self.estimators_, self._outputs_ = fitted.members, fitted.encoding.outputs
+            self._output_priors_ = fitted.calibration.priors
+            self._calibration_ = fitted.calibration.coefficients
+            self._allows_empty_ = has_empty_rows(labels, task.weight)
         self.history_ = {
             "method": np.array([a.name for a in attempts], dtype=str),
             "score": np.array([np.average(a.values, weights=weight) for a in attempts]),
@@ -212,7 +213,6 @@ default="auto"
                 [len(a.fitted.encoding.outputs) for a in attempts], int
             ),
         }
-        progress.finish()
         return self
 
     def predict(self, X: Any) -> Any:
@@ -229,14 +229,15 @@ default="auto"
             0 or 1; sparse if the training Y was.
         """
         encoding, metric = self._encoding(), get_metric(self.metric)
-        if reason := obstacle(self.method_, metric, LinearModel(), self.n_labels_):
+        if reason := decoding_obstacle(self.method_, metric):
             raise ValueError(
                 f"Fit again: the fitted method is {self.method_!r}, and {reason}."
             )
         self._check_output(X, may_be_sparse=True)
         empty_value = self.zero_division * self._allows_empty_
         return self._stack_sets(
-            encoding.decode(p, metric, empty_value) for p in self._probabilities(X)
+            to_numpy(encoding.decode(p, metric, empty_value))
+            for p in self._probabilities(X)
         )
 
     def predict_marginals(self, X: Any) -> NDArray[np.float64]:
@@ -290,7 +291,8 @@ default="auto"
             for rows in row_blocks(X.shape[0], BLOCK_SCORES // self.n_labels_):
                 yield to_tensor(dense(X[rows]), dtype, device)
             return
-        model = LabelModel(self.estimators_, self._output_priors_, self._calibration_)
-        fitted = SetModel(self._encoding(), model)
-        for scores in self._score_blocks(model.mean(), X, fitted.encoding.kind):
+        calibration = self._calibration(self._output_priors_)
+        fitted = SetModel(self._encoding(), self.estimators_, calibration)
+        mean = Blend.mean(self.estimators_, len(self._output_priors_))
+        for scores in self._score_blocks(mean, X, fitted.encoding.kind):
             yield fitted.probabilities(scores).to(device, dtype)

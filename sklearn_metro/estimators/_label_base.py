@@ -1,84 +1,94 @@
 """What the multi-label estimators share: checking the rows, and scoring them in blocks."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags, _safe_indexing
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
+from .._compat import safe_indexing
+from .._fitting.label_calibration import (
+    IDENTITY,
+    LabelCalibration,
+)
 from .._inputs.folds import Fold, hold_out_fewer
 from .._inputs.memory import check_memory
-from .._inputs.multilabel import check_label_matrix, check_same_labels
-from .._inputs.seeds import RandomStateLike, get_seed
-from .._inputs.weights import check_length, check_sample_weight, count_rows
-from .._search._cross_fit import CrossFitter
-from .._search._judge import Judge
-from .._tensors import row_blocks, to_numpy, to_tensor
+from .._inputs.multilabel import check_label_matrix, check_marginals, check_same_labels
+from .._inputs.nested import is_frozen
+from .._inputs.weights import check_length, count_rows
+from .._tensors import BLOCK_SCORES, resolve_device, row_blocks
 from ..metrics import metric_score
 from ..metrics._names import MetricLike
-from ..model_selection import _label_folds
-from ..models._base import Blend
+from ..models._base import Blend, Model
 from ..models._objectives import Outputs, Task
-from ..models._resolve import blend_scores, check_fitted_features, resolve_label_model
+from ..models._resolve import (
+    blend_scores,
+    check_fitted_features,
+)
 from ._base import ModelEstimator
 
-# The scores that prediction holds at a time.
-BLOCK_SCORES = 2**22
 
+class LabelEstimator(ClassifierMixin, ModelEstimator):
+    """An estimator of many labels, whose models' scores are recalibrated."""
 
-class LabelEstimator(ModelEstimator):
-    """An estimator of many labels; fitting sets ``n_labels_`` and ``label_priors_``."""
+    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": False}
+    __metadata_request__score: ClassVar = {"sample_weight": True}
 
-    random_state: RandomStateLike
-    n_jobs: int | None
     sparse_output_: bool
+    _calibration_: NDArray[np.float64]
 
-    def _label_fitter(
-        self,
-        X: Any,
-        labels: Any,
-        sample_weight: Any,
-        groups: Any,
-        judge: Judge | None = None,
-        n_candidates: int | None = None,
-    ) -> CrossFitter:
-        """Check the model and the rows, and cut the folds; ``labels`` is checked CSR.
+    @property
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.estimator, str) and self.estimator == "precomputed"
 
-        ``n_candidates`` says how many scores of a row will be kept, if not all.
-        """
-        model, seed = resolve_label_model(self.estimator), get_seed(self.random_state)
-        device, weighted = self._check_model(model, sample_weight)
-        X = model._check_features(self, X, reset=True)
-        weight = self._check_rows(X, labels, sample_weight)
-        task = Task(
-            X, weight, weighted, labels.tocsc(), device=device, n_jobs=self.n_jobs
-        )
-        if "training" in model._lacks:  # Every row is new to a frozen model.
-            folds = [Fold(np.flatnonzero(weight), np.flatnonzero(weight))]
-        else:
-            folds = _label_folds(self._cv, X, labels, weight, groups=groups, seed=seed)
-        folds = hold_out_fewer(folds, n_candidates or labels.shape[1], seed)
-        return CrossFitter(model, judge.watching(task) if judge else task, folds, seed)
+    def _label_task(
+        self, model: Model, X: Any, labels: Any, sample_weight: Any
+    ) -> Task:
+        """Check the model and the rows, and store what is known of the checked labels."""
+        return self._with_labels(self._check_data(model, X, sample_weight), labels)
 
-    def _check_rows(
-        self, X: Any, labels: Any, sample_weight: Any
-    ) -> NDArray[np.float64]:
-        """Return the checked weights, and store what is known of the labels."""
-        check_length("Y", labels.shape[0], count_rows(X))
-        weight = check_sample_weight(sample_weight, labels.shape[0])
-        self.n_labels_ = labels.shape[1]
-        self.label_priors_ = (weight @ labels) / weight.sum()
+    def _precomputed_task(self, X: Any, labels: Any, sample_weight: Any) -> Task:
+        """Do the same where X holds the marginals, and there is no model to store."""
+        device, X = resolve_device(self.device), check_marginals(self, X, reset=True)
+        task = self._with_labels(self._task(X, sample_weight, device), labels)
+        if X.shape[1] != self.n_labels_:
+            raise ValueError(
+                f"With estimator='precomputed', X needs one column for each of the "
+                f"{self.n_labels_} labels, but it has {X.shape[1]}."
+            )
+        self.estimators_, self._calibration_ = [], IDENTITY.copy()
+        return task
+
+    def _with_labels(self, task: Task, labels: Any) -> Task:
+        check_length("Y", labels.shape[0], len(task.weight))
+        task = replace(task, labels=labels.tocsc())
+        self.n_labels_, self.label_priors_ = task.n_labels, task.priors
         if not self.label_priors_.any():
             raise ValueError(
                 "Y has only one class: no row that has weight has any label. Training "
                 "needs some positives."
             )
-        return weight
+        return task
+
+    def _label_folds(
+        self, model: Model, task: Task, labels: Any, groups: Any, n_scores: int
+    ) -> list[Fold]:
+        """Return the folds, if ``n_scores`` of each held-out row are to be kept."""
+        if model._can.training:
+            folds = self._folds(task, labels, groups)
+        else:  # Every row is new to a frozen model.
+            folds = [Fold(np.flatnonzero(task.weight), np.flatnonzero(task.weight))]
+        return hold_out_fewer(folds, n_scores, self._seed)
+
+    def _calibration(self, priors: NDArray[np.float64]) -> LabelCalibration:
+        """Return the fitted recalibration, of outputs that have these priors."""
+        trained = not is_frozen(self.estimators_[0])
+        return LabelCalibration(priors, self._calibration_, trained=trained)
 
     def _check_output(self, X: Any, *, may_be_sparse: bool = False) -> None:
         """Refuse to give a value for each row of X and each label, if that cannot fit."""
@@ -95,16 +105,16 @@ class LabelEstimator(ModelEstimator):
 
     def _score_blocks(
         self, blend: Blend, X: Any, outputs: Outputs = "labels"
-    ) -> Iterator[Tensor]:
+    ) -> Iterator[NDArray[np.float64]]:
         """Check X, and yield a fitted blend's scores of blocks of its rows."""
         X, device = check_fitted_features(blend, self, X), self._prediction_device()
         slices = row_blocks(count_rows(X), BLOCK_SCORES // len(blend.offset))
         for rows in slices:
-            block = _safe_indexing(X, rows) if len(slices) > 1 else X
-            yield to_tensor(blend_scores(blend, block, outputs, device))
+            block = safe_indexing(X, rows) if len(slices) > 1 else X
+            yield blend_scores(blend, block, outputs, device)
 
 
-class LabelSetEstimator(ClassifierMixin, LabelEstimator):
+class LabelSetEstimator(LabelEstimator):
     """A multi-label estimator that predicts sets of any size, scored by ``metric``."""
 
     metric: MetricLike
@@ -118,9 +128,8 @@ class LabelSetEstimator(ClassifierMixin, LabelEstimator):
         self.label_names_, self.sparse_output_ = labels.names, labels.sparse
         return labels.matrix
 
-    def _stack_sets(self, blocks: Iterable[Tensor]) -> Any:
+    def _stack_sets(self, arrays: Iterable[NDArray[np.bool_]]) -> Any:
         """Return blocks of boolean predictions as one matrix, in the form of Y."""
-        arrays = (to_numpy(block) for block in blocks)
         if self.sparse_output_:
             parts = [sparse.csr_array(array, dtype=np.int64) for array in arrays]
             return sparse.vstack(parts, format="csr") if len(parts) > 1 else parts[0]

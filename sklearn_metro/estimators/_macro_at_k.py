@@ -1,40 +1,55 @@
 """MacroAtKClassifier."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from .._compat import Interval, StrOptions
+from .._fitting import progress
+from .._fitting.label_calibration import RowScores
+from .._fitting.labels import fit_marginals
+from .._inputs.features import dense
+from .._inputs.folds import Rows
 from .._inputs.labels import check_known_labels
-from .._inputs.multilabel import check_label_matrix, check_same_labels
+from .._inputs.multilabel import check_label_matrix, check_marginals, check_same_labels
 from .._inputs.nested import fitted_attribute, is_frozen
 from .._inputs.ranking import check_column_order, check_k, check_ranked_target, one_hot
 from .._inputs.seeds import RandomStateLike
-from .._inputs.weights import as_row_counts, check_length, check_sample_weight
-from .._search._frank_wolfe import STEPS, FrankWolfe, Iteration, Settings
-from .._search._frank_wolfe_objective import COUNTS
-from .._search._frank_wolfe_rows import TuningRows
-from .._search._search_base import StopSearch
-from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
+from .._inputs.weights import (
+    as_row_counts,
+    check_length,
+    check_sample_weight,
+    counts_of_rows,
+)
+from .._methods.frank_wolfe.marginals import as_matrix, given_blocks, given_rows, stored
+from .._methods.frank_wolfe.rows import TuningRows
+from .._methods.frank_wolfe.search import STEPS, FrankWolfe, Iteration, Settings
+from .._methods.frank_wolfe.smoothed_metric import COUNTS
+from .._tensors import (
+    CPU,
+    DeviceLike,
+    to_numpy,
+    to_tensor,
+)
 from .._top_k import indicator, rank_labels
 from ..decoding import madow_sample
 from ..metrics._at_k import AtKMetricLike, get_at_k_metric
 from ..metrics._at_k_scores import tally_predictions
 from ..metrics._propensity import label_propensities
+from ..models._base import Blend
+from ..models._objectives import Task
+from ..models._resolve import resolve_label_model
 from ._base import METRIC_CONSTRAINTS, atomic_fit
-from ._marginal_base import MarginalEstimator
-from ._progress import Progress
+from ._label_base import LabelEstimator
 
 
-class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
+class MacroAtKClassifier(LabelEstimator):
     """A classifier that gives each row exactly k labels, for a mean over the labels.
 
     The k most probable labels neglect the rare ones, which a macro average counts in
@@ -163,9 +178,6 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
     (100, 3)
     """
 
-    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": False}
-    __metadata_request__score: ClassVar = {"sample_weight": True}
-
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **METRIC_CONSTRAINTS,
         "k": [Interval(Integral, 1, None, closed="left")],
@@ -260,34 +272,44 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
         get_at_k_metric(self.metric, lambda: np.ones(n_labels)).check_trainable(
             n_labels
         )
+
+        search: FrankWolfe | None = None
+        with progress.stoppable(
+            lambda: f"score {search.history[-1].score:.4f}" if search else None,
+            lambda estimator: estimator._store_rules(search),
+        ):
+            with progress.step("marginals and baselines"):
+                held_out = self._fit_marginals(X, labels, sample_weight, groups)
+                search = self._start(labels, *held_out)
+            while not search.finished and len(search.history) <= self.max_iter:
+                with progress.step(f"iteration {len(search.history)}"):
+                    search.iterate()
+        assert search is not None
+        self._store_rules(search)
+        return self
+
+    def _fit_marginals(
+        self, X: Any, labels: Any, sample_weight: Any, groups: Any
+    ) -> tuple[Task, Any, Rows]:
+        """Fit the model; return the task, held-out marginals as CSR, and their rows."""
         if self._is_precomputed:
             check_column_order(X, self._names)
-        elif is_frozen(self.estimator):
+            task = self._precomputed_task(X, labels, sample_weight)
+            return task, *given_rows(
+                task.X, task.weight, self.n_candidates_, self._seed
+            )
+        if is_frozen(self.estimator):
             self._check_frozen_labels()
-        found: list[FrankWolfe] = []
-        progress = Progress(
-            self,
-            {
-                "X": X,
-                "y": y,
-                "metadata": None
-                if sample_weight is None
-                else {"sample_weight": sample_weight},
-            },
-            lambda: _attributes(found[0]) if found else None,
-            lambda: f"score {found[0].history[-1].score:.4f}" if found else None,
+        model = resolve_label_model(self.estimator)
+        task = self._label_task(model, X, labels, sample_weight)
+        folds = self._label_folds(model, task, labels, groups, self.n_candidates_)
+        fitter = self._fitter(model, task, folds)
+        models, calibration, scores = fit_marginals(fitter, self.n_candidates_)
+        self.estimators_, self._calibration_ = models.members, calibration.coefficients
+        marginals = stored(
+            calibration.probabilities(scores), scores.labels, task.n_labels
         )
-        with suppress(StopSearch):
-            with progress.step("marginals and baselines"):
-                found.append(self._start(X, labels, sample_weight, groups))
-            for iteration in range(1, self.max_iter + 1):
-                if found[0].finished:
-                    break
-                with progress.step(f"iteration {iteration}"):
-                    found[0].iterate()
-        self.__dict__.update(_attributes(found[0]))
-        progress.finish()
-        return self
+        return task, marginals, fitter.held_out_rows
 
     def _check_frozen_labels(self) -> None:
         """Refuse a frozen model whose columns stand for other labels than those of y."""
@@ -311,53 +333,71 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
                 f"model's labels, {theirs[:10]}. Reorder them."
             )
 
-    def _start(
-        self, X: Any, labels: Any, sample_weight: Any, groups: Any
-    ) -> FrankWolfe:
-        """Fit the marginals, and set up the search on the held-out ones."""
-        held = self._fit_marginals(
-            X, labels, sample_weight, groups=groups, n_candidates=self.n_candidates_
-        )
-        weight = as_row_counts(check_sample_weight(sample_weight, labels.shape[0]))
-        total, device = float(weight.sum()), resolve_device(self.device)
+    def _start(self, labels: Any, task: Task, marginals: Any, rows: Rows) -> FrankWolfe:
+        """Set up the search on the held-out marginals of some rows."""
+        weight, device = as_row_counts(task.weight), task.device or CPU
+        total = float(weight.sum())
         positives = self.label_priors_ * total
         self.propensities_ = label_propensities(positives, total)
-        # A row that several folds hold out is still one row.
-        shares = weight[held.rows] / np.bincount(held.rows)[held.rows]
         external = self._is_precomputed or is_frozen(self.estimator)
-        rows = TuningRows(
-            held.marginals,
-            labels[held.rows],
-            shares,
-            self.k_,
-            device,
-            external=external,
+        counts = counts_of_rows(weight, rows)
+        tuning = TuningRows(
+            marginals, labels[rows], counts, self.k_, device, external=external
         )
         return FrankWolfe(
-            rows,
+            tuning,
             get_at_k_metric(self.metric, lambda: self.propensities_),
             Settings(
                 self.counts, self.smoothing, self.step, self.tol, self.zero_division
             ),
-            to_tensor(positives, rows.positives.dtype, device),
+            to_tensor(positives, tuning.positives.dtype, device),
             total,
         )
+
+    def _store_rules(self, search: FrankWolfe) -> None:
+        """Keep the best single rule and the mixture, as the search has them now."""
+        best, self.shrinkage_ = search.best_rule()
+        self.slopes_, self.offsets_ = map(to_numpy, best.rule)
+        self.rule_, self.held_out_score_ = best.name, best.score
+        self.baseline_scores_ = {tried.name: tried.score for tried in search.baselines}
+        used = np.flatnonzero(search.weights)
+        rules = [search.components[index].rule for index in used]
+        self.mixture_slopes_ = np.stack([to_numpy(rule.slopes) for rule in rules])
+        self.mixture_offsets_ = np.stack([to_numpy(rule.offsets) for rule in rules])
+        self.mixture_weights_ = search.weights[used]
+        history = np.array(search.history).T.copy()
+        self.history_ = dict(zip(Iteration._fields, history, strict=True))
+        self.n_iter_ = len(search.history) - 1
 
     @property
     def _names(self) -> NDArray[Any]:
         return self.classes_ if self.label_names_ is None else self.label_names_
 
     def _blocks(self, X: Any) -> Iterator[Any]:
+        """Check X, and yield the marginals of blocks of its rows, as in fitting."""
         check_is_fitted(self, "slopes_")
-        return self._marginal_blocks(X, self.n_candidates_)
+        if not self.estimators_:
+            yield from given_blocks(
+                check_marginals(self, X, reset=False), self.n_candidates_
+            )
+            return
+        calibration = self._calibration(self.label_priors_)
+        for scores in self._score_blocks(
+            Blend.mean(self.estimators_, self.n_labels_), X
+        ):
+            best = RowScores.of(scores).best(self.n_candidates_)
+            yield as_matrix(
+                calibration.probabilities(best), best.labels, self.n_labels_
+            )
 
     def _rank(self, marginals: Any, slopes: Any, offsets: Any) -> NDArray[np.intp]:
         device = self._prediction_device()
         return rank_labels(marginals, self.k_, slopes, offsets, device)
 
     def _stack(self, blocks: Any) -> Any:
-        matrix = sparse.vstack(list(blocks), format="csr")
-        return matrix if self.sparse_output_ else matrix.toarray()
+        if self.sparse_output_:
+            return sparse.vstack(list(map(sparse.csr_array, blocks)), format="csr")
+        return np.concatenate(list(map(dense, blocks)))
 
     def _decisions(self, labels: NDArray[np.intp]) -> Any:
         if not self.multilabel_:
@@ -497,23 +537,3 @@ class MacroAtKClassifier(ClassifierMixin, MarginalEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
-
-
-def _attributes(search: FrankWolfe) -> dict[str, Any]:
-    """Return the fitted attributes as they are at this point of the search."""
-    (best, shrinkage), used = search.best_rule(), np.flatnonzero(search.weights)
-    rules = [search.components[index].rule for index in used]
-    history = np.array(search.history).T.copy()
-    return {
-        "slopes_": to_numpy(best.rule.slopes),
-        "offsets_": to_numpy(best.rule.offsets),
-        "rule_": best.name,
-        "shrinkage_": shrinkage,
-        "held_out_score_": best.score,
-        "baseline_scores_": {tried.name: tried.score for tried in search.baselines},
-        "mixture_slopes_": np.stack([to_numpy(rule.slopes) for rule in rules]),
-        "mixture_offsets_": np.stack([to_numpy(rule.offsets) for rule in rules]),
-        "mixture_weights_": search.weights[used],
-        "history_": dict(zip(Iteration._fields, history, strict=True)),
-        "n_iter_": len(search.history) - 1,
-    }

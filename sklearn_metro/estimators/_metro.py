@@ -1,38 +1,60 @@
 """METROClassifier."""
 
+import warnings
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import StrOptions
 
-from .._inputs.labels import check_known_labels, check_labels, distinct_labels
+from .._compat import StrOptions
+from .._fitting import progress
+from .._inputs.classes import class_target
+from .._inputs.labels import check_known_labels
+from .._inputs.nested import fitted_attribute, is_frozen
 from .._inputs.row_costs import check_row_costs
-from .._inputs.seeds import RandomStateLike, get_seed
-from .._inputs.weights import check_length, check_sample_weight, count_rows
-from .._search._row_costs import cost_margins
-from .._tensors import DeviceLike
+from .._inputs.seeds import RandomStateLike
+from .._methods.level.binary import LevelSearch, threshold_tuner
+from .._methods.level.certificate import (
+    certificate_doubts,
+    certify_blend,
+    certifying_cv,
+    has_confidence,
+    warn_if_missed,
+)
+from .._methods.level.classes import PLUG_IN, ClassSearch
+from .._methods.level.goal import Goal, make_goal
+from .._methods.level.plan import PLAN_CONSTRAINTS, make_plan
+from .._methods.level.report import class_report
+from .._methods.level.row_costs import RowCostSearch, cost_margins
+from .._methods.level.search import Search
+from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..decoding._offsets import expected_gains
 from ..losses import MarginLoss
 from ..losses._cost_sensitive import FORMS
+from ..losses._multiclass import get_comp_sum
+from ..losses._names import get_loss
 from ..metrics import metric_score
 from ..metrics._classes import CLASS_AVERAGES
-from ..metrics._costs import CostMatrix
-from ..metrics._names import MetricLike, get_any_metric
+from ..metrics._costs import CostMatrix, RowCostMetric
+from ..metrics._names import AnyMetric, MetricLike, get_any_metric
 from ..metrics._operating import OperatingPoint
 from ..metrics._scores import check_costs_are_used
 from ..models import LinearModel
 from ..models._base import Blend
-from ..models._objectives import Task
-from ..models._resolve import blend_scores, check_fitted_features, resolve_model
-from ._base import atomic_fit
-from ._level_base import LEVEL_CONSTRAINTS
-from ._metro_fit import Inputs, MetroFitting
+from ..models._resolve import (
+    blend_scores,
+    check_fitted_features,
+    rescale,
+    resolve_model,
+)
+from ._base import METRIC_CONSTRAINTS, atomic_fit
+from ._class_base import BlendClassifier
 
 
-class METROClassifier(MetroFitting):
+class METROClassifier(BlendClassifier):
     """A classifier trained for F-beta, MCC, a precision floor, costs or another metric.
 
     Maximising a ratio of confusion counts is the same as minimising costs that depend on
@@ -200,7 +222,8 @@ class METROClassifier(MetroFitting):
     __metadata_request__decision_function: ClassVar = {"costs": True}
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **LEVEL_CONSTRAINTS,
+        **METRIC_CONSTRAINTS,
+        **PLAN_CONSTRAINTS,
         "pos_label": [Real, str, "boolean", None],
         "average": [StrOptions({"auto", "binary", *CLASS_AVERAGES})],
         "form": [StrOptions(set(FORMS))],
@@ -280,24 +303,102 @@ class METROClassifier(MetroFitting):
             The fitted estimator. If fitting fails, it is left as it was.
         """
         model, metric = resolve_model(self.estimator), get_any_metric(self.metric)
-        device, weighted = self._check_model(model, sample_weight)
         check_costs_are_used(metric, costs)
-
         shape: tuple[int, ...] = getattr(y, "shape", ())
         if len(shape) == 2 and shape[1] > 1:
             raise ValueError(
                 f"y should be a 1d array, but has shape {shape}. For a matrix of "
                 "labels, use MMOClassifier."
             )
-        labels = check_labels(y)
-        rows = model._check_features(self, X, reset=True)
-        check_length("y", len(labels), count_rows(rows))
-        weight = check_sample_weight(sample_weight, len(labels))
-        task = Task(rows, weight, weighted, device=device, n_jobs=self.n_jobs)
-        classes, seed = distinct_labels(labels), get_seed(self.random_state)
-        given = {"X": X, "y": y, "sample_weight": sample_weight, "costs": costs}
-        self._fit(Inputs(model, metric, task, labels, classes, groups, seed, given))
+        task = self._check_data(model, X, sample_weight)
+        self.classes_, codes, _ = class_target(y, task.weight)
+        is_binary = len(self.classes_) == 2
+        goal = self._goal(metric, np.bincount(codes, task.weight))
+        if is_binary:  # From here on, the positive class is the last.
+            codes = codes == (goal.sign > 0)
+            task = replace(task, labels=codes)
+        task = replace(task, classes=self.classes_[:: goal.sign])
+
+        plan = make_plan(
+            self, model, self.form, get_loss if is_binary else get_comp_sum
+        )
+        certifies = has_confidence(metric)
+        cv = certifying_cv(self._cv, model) if certifies else self._cv
+        # A certificate rests on the fold models' scores of real rows, so the weighted rows
+        # of a sample cannot take their place.
+        plan = replace(plan, may_sample=isinstance(cv, Real) and not certifies)
+        refit = plan.loss is not None and model._can.cheap_candidates
+        refit = refit and not isinstance(metric, OperatingPoint)
+        fitter = self._fitter(
+            model, task, self._folds(task, codes, groups, cv), refit=refit
+        )
+        for doubt in certificate_doubts(fitter) if certifies else ():
+            warnings.warn(doubt, stacklevel=2)
+
+        search: Search[Any]
+        if not is_binary:
+            search = ClassSearch(plan, fitter, goal.metric, codes)
+        elif isinstance(metric, RowCostMetric):
+            search = RowCostSearch(plan, fitter, metric, costs)
+        else:
+            search = LevelSearch(plan, fitter, threshold_tuner(plan, task, goal.metric))
+        with progress.stoppable(
+            search.summary, lambda copy: copy._conclude(search, goal)
+        ):
+            search.run()
+        self._conclude(search, goal)
         return self
+
+    def _goal(self, metric: AnyMetric, totals: NDArray[Any]) -> Goal:
+        """Settle the average and the positive class, given the weight of each class."""
+        classes = self.classes_.tolist()
+        if isinstance(metric, OperatingPoint) and not self.tune_threshold:
+            raise ValueError(
+                f"{metric!r} is kept by its threshold. Leave tune_threshold='auto'."
+            )
+        frozen = self.estimator if is_frozen(self.estimator) else None
+        goal = make_goal(
+            metric,
+            classes,
+            totals,
+            average=self.average,
+            pos_label=self.pos_label,
+            usual_label=fitted_attribute(frozen, "pos_label_"),
+            zero_division=self.zero_division,
+        )
+        self.average_, self.pos_label_ = goal.average, goal.pos_label
+        return goal
+
+    def _conclude(self, search: Search[Any], goal: Goal) -> None:
+        """Blend the best candidates, set the rule on their held-out scores, and report."""
+        selection, fitter, tuner = search.select(), search.fitter, search.tuner
+        self.history_, self.n_iter_ = selection.history(), len(selection.candidates)
+        self.loss_, self.level_, self.alpha_ = selection.settings()
+        blend = selection.blend()
+        models, scores = blend.export(), blend.scores()
+
+        if isinstance(goal.metric, OperatingPoint):
+            certificate = certify_blend(fitter, tuner, scores, models)
+            warn_if_missed(goal.metric, certificate)
+            self.constraint_met_ = certificate.met
+            models = rescale(models, 1, -certificate.threshold)
+            scores -= certificate.threshold
+        elif self.loss_ == PLUG_IN:
+            self.decision_costs_ = goal.metric.costs
+            scores = to_tensor(expected_gains(to_numpy(scores), self.decision_costs_))
+        self._store_blend(rescale(models, goal.sign))
+
+        if isinstance(search, RowCostSearch):
+            log_odds, report = search.log_odds(blend)
+            self._log_odds_ = log_odds.export()._asdict()
+        else:
+            confusion = tuner.confusion(scores)
+            scale = fitter.task.weight.sum() / float(confusion.sum())
+            report = class_report(
+                confusion, scale, goal.metric, self.zero_division, self._seed
+            )
+        self.held_out_score_, self.held_out_interval_ = report.score, report.interval
+        self.held_out_confusion_ = report.confusion[:: goal.sign, :: goal.sign].copy()
 
     def decision_function(
         self, X: Any, *, costs: ArrayLike | None = None

@@ -1,33 +1,32 @@
 """MMOClassifier."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
+from .._compat import StrOptions
+from .._fitting import progress
+from .._fitting.label_calibration import LabelCalibration, RowScores, calibrate_labels
 from .._inputs.memory import check_memory
 from .._inputs.seeds import RandomStateLike
-from .._search._calibration import RowScores, calibrate
-from .._search._label_finish import finish
-from .._search._marginals import LabelModel, prior_scores
-from .._search._metro import MetroSearch
-from .._search._search_base import Outcome
+from .._inputs.weights import as_row_counts
+from .._methods.level.binary import LevelSearch, threshold_tuner
+from .._methods.level.plan import PLAN_CONSTRAINTS, make_plan
+from .._methods.level.report import label_report
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..metrics._averages import AVERAGES
 from ..metrics._names import MetricLike, get_metric
 from ..models._base import Blend
 from ..models._resolve import resolve_label_model
-from ._base import atomic_fit
+from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._example_f import ExampleFClassifier
 from ._label_base import LabelSetEstimator
-from ._level_base import LEVEL_CONSTRAINTS, LevelEstimator
 
 _SEARCH_SETTINGS = ("loss", "search", "tune_threshold")
 # What the per-example decoder shows of itself.
@@ -44,7 +43,7 @@ _SHOWN = (
 )
 
 
-class MMOClassifier(LabelSetEstimator, LevelEstimator):
+class MMOClassifier(LabelSetEstimator):
     """A multi-label classifier trained for a micro or macro average of a metric.
 
     It runs the level search of :class:`METROClassifier` on all labels at once: with one
@@ -154,17 +153,14 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
     True
     """
 
-    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": False}
-    __metadata_request__score: ClassVar = {"sample_weight": True}
-
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **LEVEL_CONSTRAINTS,
+        **METRIC_CONSTRAINTS,
+        **PLAN_CONSTRAINTS,
         "average": [StrOptions(set(AVERAGES))],
     }
 
     _weights_: NDArray[np.float64]
     _offset_: NDArray[np.float64]
-    _calibration_: NDArray[np.float64]
     _thresholds_: NDArray[np.float64]
 
     def __init__(
@@ -229,23 +225,53 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
         """
         if self.average == "samples":
             return self._fit_decoder(X, y, sample_weight, groups)
-        plan = self._plan(resolve_label_model(self.estimator))
-        judge = self._judge(get_metric(self.metric), macro=self.average == "macro")
-        fitter = self._label_fitter(
-            X, self._check_labels(y), sample_weight, groups, judge
-        )
-        judge.metric._check_trainable(min(float(self.label_priors_.mean()), 0.99))
+        model, metric = resolve_label_model(self.estimator), get_metric(self.metric)
+        plan, labels = make_plan(self, model), self._check_labels(y)
+        task = self._label_task(model, X, labels, sample_weight)
+        metric._check_trainable(min(float(self.label_priors_.mean()), 0.99))
+        folds = self._label_folds(model, task, labels, groups, self.n_labels_)
+        refit = plan.loss is not None and model._can.cheap_candidates
+        fitter = self._fitter(model, task, folds, refit=refit)
         # The counts at every threshold take several times the scores' own memory.
         check_memory(
             4 * fitter.bytes_for(self.n_labels_),
-            f"Tuning {self.n_labels_:,} labels on {len(fitter.task.weight):,} rows",
+            f"Tuning {self.n_labels_:,} labels on {len(task.weight):,} rows",
             "Hold out fewer rows, as with cv=0.1, or use MacroAtKClassifier.",
         )
-        data = {"X": X, "y": y, "sample_weight": sample_weight}
-        self._run_search(
-            MetroSearch(plan, fitter, judge), data, self._scoring_attributes
-        )
+
+        tuner = threshold_tuner(plan, task, metric, macro=self.average == "macro")
+        search = LevelSearch(plan, fitter, tuner)
+        with progress.stoppable(search.summary, lambda copy: copy._conclude(search)):
+            search.run()
+        self._conclude(search)
         return self
+
+    def _conclude(self, search: LevelSearch) -> None:
+        """Recalibrate the best candidates' held-out scores, and set the thresholds."""
+        selection, fitter, tuner = search.select(), search.fitter, search.tuner
+        self.history_, self.n_iter_ = selection.history(), len(selection.candidates)
+        self.loss_, self.level_, self.alpha_ = selection.settings(by_label=tuner.macro)
+
+        if search.plan.loss is None and tuner.tunes:
+            blend = selection.log_odds()
+            scores = RowScores.of(to_numpy(blend.scores(None)))
+            are_log_odds = fitter.can.probabilities
+            calibration = calibrate_labels(fitter, scores, are_log_odds=are_log_odds)
+            margins = to_tensor(calibration.log_odds(scores))
+            expected = margins.sigmoid() if tuner.macro else None
+            tuner = replace(
+                tuner, weight=as_row_counts(fitter.task.weight)[fitter.held_out_rows]
+            )  # STEP1
+            self._thresholds_ = tuner.tune(margins, expected).thresholds
+        else:  # The result is left exactly as it was trained.
+            blend, margins = selection.blend(), selection.blend().scores(None)
+            calibration = LabelCalibration(self.label_priors_, trained=False)
+            self._thresholds_ = np.zeros(self.n_labels_)
+        self.estimators_, self._weights_, self._offset_ = blend.export()
+        self._calibration_ = calibration.coefficients
+
+        report = label_report(fitter, tuner, to_numpy(margins) > self._thresholds_)
+        self.held_out_score_, self.held_out_interval_, self.held_out_confusion_ = report
 
     def _fit_decoder(self, X: Any, Y: Any, sample_weight: Any, groups: Any) -> Self:
         if changed := [
@@ -257,38 +283,19 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
             )
         shared = set(ExampleFClassifier().get_params()) - {"method"}
         decoder = ExampleFClassifier(**{name: getattr(self, name) for name in shared})
-        self.decoder_ = decoder.fit(X, Y, sample_weight, groups=groups)
-        self.__dict__.update({k: v for k, v in vars(decoder).items() if k in _SHOWN})
+        self.decoder_ = decoder._fit(X, Y, sample_weight, groups)
+        for name in vars(decoder).keys() & _SHOWN:
+            setattr(self, name, getattr(decoder, name))
         self.n_iter_ = len(decoder.history_["method"])
         return self
 
-    def _scoring_attributes(
-        self, search: MetroSearch, outcome: Outcome
-    ) -> dict[str, Any]:
-        finished = finish(search, outcome, prior_scores(self.label_priors_))
-        fitted = search.fitter.trainer.export(finished.blend)
-        return {
-            "estimators_": fitted.members,
-            "_weights_": fitted.weights,
-            "_offset_": fitted.offset,
-            "_calibration_": finished.calibration,
-            "_thresholds_": finished.thresholds,
-            **finished.report.attributes(),
-        }
-
-    def _margins(self, X: Any) -> Iterator[Tensor]:
+    def _margins(self, X: Any) -> Iterator[NDArray[np.float64]]:
         check_is_fitted(self, "_thresholds_")
         blend = Blend(self.estimators_, self._weights_, self._offset_)
-        model = LabelModel(self.estimators_, self.label_priors_, self._calibration_)
-        priors, known = (
-            prior_scores(self.label_priors_),
-            to_tensor(model.known_labels()),
-        )
+        calibration = self._calibration(self.label_priors_)
         for scores in self._score_blocks(blend, X):
-            margins = calibrate(RowScores.of(scores), priors, self._calibration_)
-            yield torch.where(
-                known, to_tensor(priors), margins - to_tensor(self._thresholds_)
-            )
+            margins = calibration.log_odds(RowScores.of(scores)) - self._thresholds_
+            yield np.where(calibration.constant, calibration.prior_scores, margins)
 
     @available_if(lambda self: self.average != "samples")
     def decision_function(self, X: Any) -> NDArray[np.float64]:
@@ -305,7 +312,7 @@ class MMOClassifier(LabelSetEstimator, LevelEstimator):
             The scores, with the thresholds folded in. They are not probabilities.
         """
         self._check_output(X)
-        return to_numpy(torch.cat(list(self._margins(X))))
+        return np.concatenate(list(self._margins(X)))
 
     def predict(self, X: Any) -> Any:
         """Predict the labels of each row.

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -10,13 +12,15 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._compat import Interval, StrOptions
+from .._fitting import progress
+from .._fitting.out_of_fold import export
+from .._fitting.path import tune_penalty
 from .._inputs.folds import Fold
 from .._inputs.labels import check_known_labels, check_labels
-from .._inputs.pair_folds import pair_folds
 from .._inputs.pair_names import check_item_names, check_pair_names
 from .._inputs.pairs import (
     DISTANCES,
@@ -27,20 +31,17 @@ from .._inputs.pairs import (
     measure_pairs,
     winner_classes,
 )
-from .._inputs.seeds import RandomStateLike, get_seed
+from .._inputs.seeds import RandomStateLike
 from .._inputs.weights import check_length, check_sample_weight
-from .._search._cross_fit import CrossFitter
-from .._search._ranking import pair_accuracy, ranking_objective
+from .._methods.ranking import pair_accuracy, ranking_objective
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..losses._names import get_loss
 from ..losses._preference import has_link, win_probability
 from ..models._base import Blend
-from ..models._objectives import Task
 from ..models._pairs import PairModel
-from ..models._resolve import blend_scores, require_our_loss, resolve_model
+from ..models._resolve import USE_OUR_MODEL, blend_scores, require, resolve_model
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
-from ._progress import Progress
 
 
 def _gives_probabilities(ranker: "PreferenceRanker") -> bool:
@@ -222,23 +223,24 @@ default="cosine"
             The fitted estimator. If fitting fails, it is left as it was.
         """
         model, loss = resolve_model(self.estimator), get_loss(self.loss)
-        require_our_loss(model, "A scorer must be trained on both items at once")
+        asker = "A scorer must be trained on both items at once"
+        require(model, "pairs", asker, f"{USE_OUR_MODEL}.")
         if not loss.convex:
             raise ValueError(
                 f"loss={self.loss!r} is not convex, and a margin moves the start of "
                 "training into its flat part. Use a convex loss; one of your own says "
                 "that it is with convex = True."
             )
-        device, weighted = self._check_model(model, sample_weight)
-        seed = get_seed(self.random_state)
+        device = self._check_model(model, sample_weight)
 
         labels, items = check_labels(y), check_items(self, X)
         check_pair_names(getattr(self, "feature_names_in_", ()))
         check_length("y", len(labels), items.shape[0] // 2)
-        weight = check_sample_weight(sample_weight, len(labels))
         self.classes_ = winner_classes(labels)
         # From here on each winner comes first, so the order in X cannot matter.
         pairs = Pairs(items, lead=labels == self.classes_[1])
+        task = self._task(pairs, sample_weight, device)
+        task, weight = replace(task, labels=np.ones(len(pairs), bool)), task.weight
         # The link from leads to probabilities must stay the one that was trained.
         self._loss_, self._distance_, self._margin_ = (
             self.loss,
@@ -249,28 +251,19 @@ default="cosine"
         mean = float(np.average(distance, weights=weight))
         self.margin_scale_ = self.margin / mean if mean > 0 else 0.0
 
-        won = np.ones(len(pairs), bool)
-        task = Task(pairs, weight, weighted, won, device=device, n_jobs=self.n_jobs)
-        fitter = CrossFitter(PairModel(model), task, [Fold.whole(weight)], seed)
-        trainer = fitter.trainer
-        searches = len(trainer.penalties) > 1
-        if searches or not trainer.batched:
-            folds = pair_folds(self._cv, pairs, weight, groups=groups, seed=seed)
-            fitter = fitter.with_folds(folds)
-
-        progress = Progress(self, {"X": X, "y": y})
+        can = model._can
+        fitter = self._fitter(
+            PairModel(model), task, [Fold.whole(weight)], refit=not can.early_stopping
+        )
+        if fitter.searches_penalty or can.early_stopping:
+            fitter = fitter.with_folds(self._folds(task, None, groups))
         objective = ranking_objective(loss, self.margin_scale_ * distance, weight)
         with progress.step("fit"):
-            fit = fitter.tune_penalty(objective)
-        if searches:
-            with progress.step("refit"):
-                fit = fit._replace(states=[fitter.refit(fit)])
-        trainer.warn_if_unconverged(fit.states)
-
-        self.estimators_ = trainer.export(fit.mean()).members
+            fit = tune_penalty(fitter, objective)
+        with progress.step("refit") if fitter.refits else nullcontext():
+            self.estimators_ = export(fit).members
         self.alpha_ = math.nan if fit.objective.alpha is None else fit.objective.alpha
         self.item_shape_ = pairs.shape[1:]
-        progress.finish()
         return self
 
     def score_items(self, X: Any) -> NDArray[np.float64]:

@@ -3,37 +3,30 @@
 import math
 import warnings
 from dataclasses import replace
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils._param_validation import Interval, Options, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs.classes import ClassTarget, class_target
+from .._compat import Interval, Options, StrOptions
+from .._fitting import progress
+from .._fitting.out_of_fold import export
+from .._fitting.path import tune_penalty
+from .._inputs.classes import class_target
 from .._inputs.features import Matrix
-from .._inputs.folds import Fold, class_folds
-from .._inputs.seeds import RandomStateLike, get_seed
+from .._inputs.seeds import RandomStateLike
 from .._inputs.threat import (
     check_within_limits,
     in_feature_order,
     limits_in_feature_order,
 )
 from .._inputs.weights import check_sample_weight
-from .._search._cross_fit import CrossFit, CrossFitter
-from .._search._robust import (
-    clearly_better,
-    continued_fit,
-    convex_fit,
-    network_objective,
-    refit_from_best_fold,
-    training_accuracy,
-)
-from .._search._surrogate import enough_folds, without_unseen
+from .._methods.robust import fit_worst_case, network_objective
+from .._methods.surrogate import tuning_folds
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss, RhoMargin
 from ..losses._adversarial import SmoothAdversarialLoss, by_class
@@ -42,18 +35,16 @@ from ..losses._names import get_loss, loss_name
 from ..models._attack import survives_attack
 from ..models._base import Model
 from ..models._certificate import certified_radii
-from ..models._objectives import Task
 from ..models._resolve import (
+    USE_OUR_MODEL,
     blend_scores,
     check_fitted_features,
     require,
-    require_our_loss,
     resolve_model,
 )
 from ..models._scaling import feature_moments
 from ._base import SHARED_CONSTRAINTS, atomic_fit
 from ._class_base import BlendClassifier
-from ._progress import Progress
 
 # In standard deviations.
 _AUTO_EPSILON = 0.1
@@ -66,7 +57,7 @@ def _certifies(classifier: "RobustClassifier") -> bool:
         model = members[0] if members else resolve_model(classifier.estimator)
     except TypeError:  # Methods are looked up before fit, which explains what is wrong.
         return False
-    return model._is_linear
+    return bool(model._can.exact_margins)
 
 
 def _if_linear(classifier: "RobustClassifier") -> bool:
@@ -264,59 +255,42 @@ class RobustClassifier(BlendClassifier):
         """
         model = resolve_model(self.estimator)
         loss = self._check_loss(model)
-        device, weighted = self._check_model(model, sample_weight)
-        checked = model._check_features(self, X, reset=True)
-        target = class_target(y, sample_weight, checked.shape[0])
-        self._set_ball(checked, target.weight)
+        task = self._check_data(model, X, sample_weight)
+        target = class_target(y, task.weight)
+        self.classes_ = target.classes
+        self._set_ball(task.X, task.weight)
+        labels = target.codes == 1 if len(target.classes) == 2 else None
+        task = replace(task, labels=labels, classes=target.classes, reach=self._reach())
+        folds = self._folds(task, target.codes, groups)
 
-        classes, codes, weight = target
-        labels = codes == 1 if len(classes) == 2 else None
-        task = Task(
-            checked,
-            weight,
-            weighted,
-            labels,
-            classes,
-            device=device,
-            n_jobs=self.n_jobs,
-            reach=self._reach(),
-        )
-        seed = get_seed(self.random_state)
-        folds = class_folds(self._cv, checked, codes, weight, groups=groups, seed=seed)
-        fitter = CrossFitter(model, task, folds, seed)
-        if fitter.trainer.batched:
-            folds = without_unseen(folds, target)
-            may_skip = isinstance(self._cv, Integral)
-            fitter = fitter.with_folds(enough_folds(folds) if may_skip else folds)
-        progress = Progress(self, {"X": X, "y": y})
         if isinstance(loss, SmoothAdversarialLoss):
+            objective = network_objective(loss, self._ball(), target)
             with progress.step("adversarial training"):
-                fit = fitter.tune_penalty(network_objective(loss, self._ball(), target))
+                fit = tune_penalty(self._fitter(model, task, folds), objective)
             self.loss_, self.alpha_ = "smooth_adversarial", math.nan
         else:
-            fit = self._fit_worst_case(fitter, loss, target, progress)
+            folds = tuning_folds(folds, target, may_skip=isinstance(self._cv, Integral))
+            fitter, chooses = self._fitter(model, task, folds), self.loss == "auto"
+            fit = fit_worst_case(fitter, loss, self._ball(), target, chooses=chooses)
             self.loss_, self.alpha_ = loss_name(fit.objective.loss), fit.objective.alpha
-        fitter.trainer.warn_if_unconverged(fit.states)
 
-        self.__dict__.update(self._blend_attributes(fitter.trainer.export(fit.mean())))
-        self.classes_ = classes
-        self._warn_if_constant(checked, weight)
-        progress.finish()
+        self._store_blend(export(fit))
+        self._warn_if_constant(task.X, task.weight)
         return self
 
     def _check_loss(self, model: Model) -> MarginLoss | SmoothAdversarialLoss:
-        require_our_loss(model, "RobustClassifier trains with a worst-case loss")
+        asker = "RobustClassifier trains with a worst-case loss"
+        require(model, "custom_loss", asker, f"{USE_OUR_MODEL}.")
         asker = f"loss={self.loss!r} "
         if isinstance(self.loss, SmoothAdversarialLoss):
             cure = "Use loss='auto', which is exact, or estimator=MLPModel()."
-            require(model, "module", asker + "is for networks", cure)
+            require(model, "input_gradients", asker + "is for networks", cure)
             return self.loss
         if self.loss == "auto":
-            is_exact = "certificate" not in model._lacks
-            return RhoMargin() if is_exact else SmoothAdversarialLoss()
+            return RhoMargin() if model._can.exact_margins else SmoothAdversarialLoss()
         loss = get_loss(self.loss)
         cure = "For a network, use loss='auto' or a SmoothAdversarialLoss."
-        require(model, "certificate", asker + "is taken of the worst margin", cure)
+        require(model, "exact_margins", asker + "is taken of the worst margin", cure)
         return loss
 
     def _set_ball(self, X: Matrix, weight: NDArray[np.float64]) -> None:
@@ -358,35 +332,6 @@ class RobustClassifier(BlendClassifier):
         if self.feature_limits_ is not None:
             reach = np.minimum(reach, np.ptp(self.feature_limits_, axis=0))
         return np.ravel(reach)
-
-    def _fit_worst_case(
-        self,
-        fitter: CrossFitter,
-        loss: MarginLoss,
-        target: ClassTarget,
-        progress: Progress,
-    ) -> CrossFit:
-        has_choice = not loss.convex or len(fitter.trainer.penalties) > 1
-        if not has_choice:
-            fitter = fitter.with_folds([Fold.whole(target.weight)])
-        with progress.step("convex fit"):
-            fit = convex_fit(fitter, loss, self._ball(), target)
-        if not has_choice:
-            return fit
-        finalists = [fit]
-        if not loss.convex:
-            with progress.step("continued fit"):
-                continued = continued_fit(fitter, loss, fit)
-            if self.loss != "auto":
-                finalists = [continued]
-            elif clearly_better(fitter, continued, fit):
-                finalists.append(continued)
-        with progress.step("refit"):
-            refits = [refit_from_best_fold(fitter, each) for each in finalists]
-        if len(refits) == 1:
-            return refits[0]
-        # On the brink of collapse, a fit on all rows can differ much from the folds'.
-        return max(refits, key=partial(training_accuracy, fitter))
 
     def _warn_if_constant(self, X: Matrix, weight: NDArray[np.float64]) -> None:
         chosen = self._class_scores(X).argmax(1)[weight > 0]

@@ -1,7 +1,7 @@
 """SurrogateClassifier."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -11,29 +11,28 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 from sklearn.utils.metaestimators import available_if
 
-from .._inputs.classes import ClassTarget, class_target
-from .._inputs.folds import Fold, check_cv, class_folds
+from .._fitting import progress
+from .._fitting.out_of_fold import export
+from .._fitting.path import tune_penalty
+from .._inputs.classes import class_target
+from .._inputs.cv import check_cv
+from .._inputs.folds import Fold
 from .._inputs.memory import check_memory
-from .._inputs.seeds import RandomStateLike, get_seed
-from .._inputs.weights import count_rows
-from .._search._cross_fit import CrossFit, CrossFitter
-from .._search._surrogate import (
+from .._inputs.seeds import RandomStateLike
+from .._methods.surrogate import (
     accuracy,
-    continue_from,
-    enough_folds,
+    continued_fit,
     for_search,
     has_one_score,
-    is_seen,
     objectives,
-    without_unseen,
+    refit_exactly,
+    tuning_folds,
 )
 from .._tensors import DeviceLike
 from ..losses._surrogate import LossLike, check_surrogate, is_cross_entropy
-from ..models._objectives import Task
-from ..models._resolve import require_our_loss, resolve_model
+from ..models._resolve import USE_OUR_MODEL, require, resolve_model
 from ._base import SHARED_CONSTRAINTS, atomic_fit
 from ._class_base import BlendClassifier
-from ._progress import Progress
 
 
 def _has_probabilities(classifier: "SurrogateClassifier") -> bool:
@@ -190,72 +189,46 @@ class SurrogateClassifier(BlendClassifier):
             The fitted estimator. If fitting fails, it is left as it was.
         """
         model, loss = resolve_model(self.estimator), check_surrogate(self.loss)
-        require_our_loss(model, f"loss={self.loss!r} must be trained here")
-        device, weighted = self._check_model(model, sample_weight)
+        asker = f"loss={self.loss!r} must be trained here"
+        require(model, "custom_loss", asker, f"{USE_OUR_MODEL}.")
+        task = self._check_data(model, X, sample_weight)
+        target = class_target(y, task.weight)
+        n_rows, n_classes = len(target.codes), len(target.classes)
+        check_cv(self._cv, groups, n_rows)
+        task = replace(
+            task,
+            labels=target.codes == 1 if has_one_score(loss, target) else None,
+            classes=target.classes,
+            monitor=partial(accuracy, target),
+        )
 
-        checked = model._check_features(self, X, reset=True)
-        target = class_target(y, sample_weight, count_rows(checked))
-        check_cv(self._cv, groups, len(target.codes))
-        positive = target.codes == 1 if has_one_score(loss, target) else None
-        task = Task(
-            checked,
-            target.weight,
-            weighted,
-            positive,
-            target.classes,
-            partial(accuracy, target),
-            device,
-            self.n_jobs,
-        )
-        whole = Fold.whole(target.weight)
-        fitter = on_all_rows = CrossFitter(
-            model, task, [whole], get_seed(self.random_state)
-        )
-        trainer = fitter.trainer
-        searches = len(trainer.penalties) > 1
-        if searches or not trainer.batched:
-            fitter = fitter.with_folds(self._folds(fitter, target, groups))
+        fitter = self._fitter(model, task, [Fold.whole(task.weight)])
+        searches = fitter.searches_penalty
+        if searches or fitter.can.early_stopping:
+            folds = self._folds(task, target.codes, groups)
+            may_skip = searches and isinstance(self._cv, Integral)
+            fitter = fitter.with_folds(tuning_folds(folds, target, may_skip=may_skip))
         check_memory(
-            (2 * len(whole.train) + 32 * len(fitter.held_out_rows))
-            * len(target.classes),
-            f"Scoring {len(target.codes):,} rows for {len(target.classes):,} classes",
+            (2 * n_rows + 32 * len(fitter.held_out_rows)) * n_classes,
+            f"Scoring {n_rows:,} rows for {n_classes:,} classes",
             "Check that y holds classes, or use fewer rows.",
         )
 
-        progress = Progress(self, {"X": X, "y": y})
         exact, convex = objectives(loss, target, searches=searches)
-        objective = for_search(exact) if searches else exact
+        objective, start = for_search(exact) if searches else exact, None
         with progress.step("convex fit"):
-            fit = first = fitter.tune_penalty(convex or objective)
+            fit = tune_penalty(fitter, convex or objective)
         if convex is not None:
             with progress.step("continued fit"):
-                fit = continue_from(fitter, objective, fit, target)
+                start, fit = fit, continued_fit(fit, objective, target)
         if searches:
             with progress.step("refit"):
-                # The first fold's fit is the start, unless it never saw some class.
-                start: CrossFit | None = fit
-                if not is_seen(whole.train, fitter.folds[0], target).all():
-                    start = None
-                    if convex is not None:
-                        (start,) = on_all_rows.fit([first.objective], [None])
-                final = exact._replace(alpha=fit.objective.alpha)
-                (fit,) = on_all_rows.fit([final], [start])
-        trainer.warn_if_unconverged(fit.states)
+                fit = refit_exactly(fit, exact, start, target)
 
-        self.__dict__.update(self._blend_attributes(trainer.export(fit.mean())))
+        self._store_blend(export(fit))
         self.classes_, self._has_probabilities_ = target.classes, is_cross_entropy(loss)
         self.alpha_ = math.nan if fit.objective.alpha is None else fit.objective.alpha
-        progress.finish()
         return self
-
-    def _folds(
-        self, fitter: CrossFitter, target: ClassTarget, groups: Any
-    ) -> Sequence[Fold]:
-        X, (_, codes, weight) = fitter.task.X, target
-        folds = class_folds(self._cv, X, codes, weight, groups=groups, seed=fitter.seed)
-        folds = without_unseen(folds, target)
-        may_skip = fitter.trainer.batched and isinstance(self._cv, Integral)
-        return enough_folds(folds) if may_skip else folds
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:

@@ -8,32 +8,32 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from .._chain import best_chain
+from .._compat import Interval, StrOptions
+from .._fitting import progress
+from .._inputs.cv import make_folds
 from .._inputs.folds import Rows
 from .._inputs.labels import distinct_labels
-from .._inputs.seeds import RandomStateLike, get_seed
+from .._inputs.seeds import RandomStateLike
 from .._inputs.sequences import (
     Corpus,
     Sequences,
     check_sequences,
     check_tags,
-    sequence_folds,
     stack_tokens,
 )
 from .._inputs.token_features import holds_named_features, vectorize
 from .._inputs.weights import check_sample_weight
-from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
+from .._tensors import CPU, DeviceLike, to_numpy, to_tensor
 from ..losses import LinearCore
 from ..losses._names import loss_name
 from ..models._base import Blend, Model
 from ..models._resolve import blend_scores, resolve_model
-from ..models._tagging._fit import check_chain_model, fit_chain
+from ..models._tagging._fit import fit_chain
 from ..models._tagging._objective import chain_loss
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
-from ._progress import Progress
 
 # Up to this many tags the exact CRF is worth its few times the sampled loss's cost.
 _MOST_CRF_TAGS = 200
@@ -185,22 +185,27 @@ class SequenceTagger(ModelEstimator):
         self : object
             The fitted tagger. If fitting fails, it is left as it was.
         """
-        model = check_chain_model(resolve_model(self.estimator), self.estimator)
-        device, seed = resolve_device(self.device), get_seed(self.random_state)
-        model._check_task(weighted=sample_weight is not None, device=device)
+        model, seed = resolve_model(self.estimator), self._seed
+        if not model._can.chains:
+            raise TypeError(
+                "A tagger trains its token scores together with the transitions, which "
+                f"{type(self.estimator).__name__} cannot do. estimator must be None, a "
+                "LinearModel, an MLPModel, or a TorchModel for a module of your own."
+            )
+        device = self._check_model(model, sample_weight) or CPU
         corpus = self._corpus(X, y, sample_weight, model)
-        folds = sequence_folds(self._cv, corpus.weight, groups=groups, seed=seed)
+        folds = make_folds(
+            self._cv, None, None, corpus.weight, groups=groups, seed=seed
+        )
         chosen = self.loss
         if chosen == "auto":
             chosen = "crf" if corpus.n_tags <= _MOST_CRF_TAGS else "linear_core"
         self.loss_ = chosen if isinstance(chosen, str) else loss_name(chosen)
         loss = chain_loss(chosen, self.n_negatives, corpus)
-        progress = Progress(self, {"X": X, "y": y})
         with progress.step("fit"):
             self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = fit_chain(
                 model, corpus, loss, folds, seed=seed, device=device, n_jobs=self.n_jobs
             )
-        progress.finish()
         return self
 
     def predict(self, X: Any) -> NDArray[np.object_]:

@@ -76,6 +76,3 @@ class _TwoClasses(Metric):
 
     def _value(self, counts: Counts, zero_division: float) -> Tensor:
         return self.averaged(as_matrix(counts))
-
-    def _check_trainable(self, prior: float) -> None:
-        self.averaged.check_trainable()

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from sklearn.metrics._scorer import _BaseScorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from .._compat import BaseScorer
 
-class Scorer(_BaseScorer):
+
+class Scorer(BaseScorer):
     """A scorer that is saved as the call of its public factory.
 
     So a saved search holds nothing private of this class, or of scikit-learn's. That base

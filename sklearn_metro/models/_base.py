@@ -8,6 +8,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import InputTags, Tags, get_tags
 from torch import Tensor
 
+from .._compat import check_parameters
 from .._inputs.features import check_numeric_features
 from .._inputs.folds import Fold
 from .._saving import Saveable
@@ -68,9 +70,6 @@ class Blend(NamedTuple):
 class Trainer(ABC, Generic[State]):
     """Fits one model to one task, any number of times."""
 
-    #: Whether fits share one pass over the data and need no validation rows, so that
-    #: trying many candidates, and refitting on all rows, is cheap.
-    batched = False
     #: The penalties to search, strongest first; None stands for the model's own.
     penalties: Sequence[float | None] = (None,)
     #: How many rows are enough to compare objectives on; more only refine the winner.
@@ -95,22 +94,60 @@ class Trainer(ABC, Generic[State]):
         """Warn, once, if any of the states that are kept ran out of iterations."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a model can do. It claims nothing by omission."""
+
+    #: It is trained here, so it can also be refitted on all rows.
+    training: bool = False
+    #: It can weigh each error by its cost.
+    costs: bool = False
+    #: It minimises whichever loss it is given.
+    custom_loss: bool = False
+    #: Its scores after a plain fit are log-odds or log-probabilities.
+    probabilities: bool = False
+    #: Many fits share one pass over the data, so that a further one costs little.
+    cheap_candidates: bool = False
+    #: It trains in epochs of minibatches, and needs held-out rows to stop on.
+    early_stopping: bool = False
+    #: A weighted sum of its fits is one model of the same kind, with weights for X.
+    linear: bool = False
+    #: Its lowest margin in a ball is known exactly.
+    exact_margins: bool = False
+    #: A loss can call it on changed rows, and differentiate by the change.
+    input_gradients: bool = False
+    #: It can be trained on the difference between two items' scores.
+    pairs: bool = False
+    #: It can be trained together with the transitions of a chain.
+    chains: bool = False
+
+
+_REASONS = {
+    "training": "{} is not trained here",
+    "costs": "{} takes no sample_weight",
+    "custom_loss": "{} minimises a loss of its own",
+    "probabilities": "{} gives no probabilities",
+    "exact_margins": "only a LinearModel has exact worst cases",
+    "input_gradients": "a {} is not a network",
+    "pairs": "{} minimises a loss of its own",
+}
+
+
 class Model(Saveable, ABC):
     """A hypothesis set. It is trained through an estimator, and has no ``fit``."""
 
     @property
-    def _lacks(self) -> dict[str, str]:
-        """What the model lacks, and why.
+    def _can(self) -> Capabilities:
+        """What the model can do."""
+        return Capabilities()
 
-        The keys are among "loss", "costs", "training", "probabilities", "certificate"
-        (exact worst cases in a ball) and "module" (one that a loss may call).
-        """
-        return {"certificate": "only a LinearModel has exact worst cases"}
+    def _why_not(self, capability: str) -> str:
+        """Say why the model lacks a capability, as a clause of an error message."""
+        return _REASONS[capability].format(self._name)
 
     @property
-    def _is_linear(self) -> bool:
-        """Whether the model is trained with our losses and has exact worst cases."""
-        return not self._lacks.keys() & {"loss", "certificate"}
+    def _name(self) -> str:
+        return type(self).__name__
 
     @abstractmethod
     def _trainer(self, task: Task) -> Trainer[Any]:
@@ -122,7 +159,7 @@ class Model(Saveable, ABC):
 
     def _check_task(self, *, weighted: bool, device: torch.device | None) -> None:
         """Refuse bad parameters, and a task that the model cannot serve."""
-        self._validate_params()
+        check_parameters(self)
 
     def _input_tags(self) -> InputTags:
         return get_tags(self).input_tags
@@ -143,7 +180,7 @@ class ScoringModel(Model):
     def _differentiable(self, like: Tensor) -> Callable[[Tensor], Tensor]:
         """Return ``_scores`` in torch, for rows of this dtype, device and shape.
 
-        A model that lacks no "module" has it.
+        A model with ``input_gradients`` has it.
         """
         raise NotImplementedError
 

@@ -7,12 +7,24 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils._param_validation import Interval, StrOptions
 
+from .._compat import Interval, StrOptions
 from .._tensors import row_blocks
-from ._base import ScoringModel
+from ._base import Capabilities, ScoringModel
 from ._objectives import Task
 from ._solver._trainer import LinearTrainer
+
+_CAPABILITIES = Capabilities(
+    training=True,
+    costs=True,
+    custom_loss=True,
+    probabilities=True,
+    cheap_candidates=True,
+    linear=True,
+    exact_margins=True,
+    pairs=True,
+    chains=True,
+)
 
 
 class LinearModel(ScoringModel):
@@ -93,8 +105,8 @@ class LinearModel(ScoringModel):
         self.tol = tol
 
     @property
-    def _lacks(self) -> dict[str, str]:
-        return {"module": "a LinearModel is not a network"}
+    def _can(self) -> Capabilities:
+        return _CAPABILITIES
 
     def _trainer(self, task: Task) -> LinearTrainer:
         return LinearTrainer(self, task)

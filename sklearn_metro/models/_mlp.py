@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.utils._param_validation import Interval, StrOptions
 from torch import Tensor, nn
 
+from .._compat import Interval, StrOptions
 from .._inputs.memory import check_memory
 from .._tensors import row_blocks, to_numpy, to_tensor
 from ._network._forward import Reader, Trained

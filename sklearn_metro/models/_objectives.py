@@ -59,6 +59,11 @@ class Task:
         """The number of labels, which is 1 for two classes."""
         return int(self.labels.shape[1]) if self.outputs == "labels" else 1
 
+    @property
+    def priors(self) -> NDArray[np.float64]:
+        """Each label's share of the weight of all rows."""
+        return np.atleast_1d(self.weight @ self.labels / self.weight.sum())
+
     def label_columns(self, columns: Rows) -> Any:
         """Return some columns of the labels, as a matrix."""
         return (
@@ -82,7 +87,7 @@ class RowObjective(NamedTuple):
     ``alpha`` is one of the trainer's ``penalties``, or a multiple of one.
 
     A loss that ``sees_inputs`` gets the batch's ``Inputs`` as a third argument.
-    It is for models that do not lack a "module".
+    It is for models with ``input_gradients``.
     """
 
     loss: Callable[..., Tensor]
@@ -156,7 +161,7 @@ class MarginObjective(NamedTuple):
 class WorstCaseObjective(NamedTuple):
     """A margin loss of each row's lowest margin in a ball.
 
-    It is for models that do not lack a "certificate". The logistic loss stands for
+    It is for models with ``exact_margins``. The logistic loss stands for
     cross-entropy, of the worst margins against all other classes. ``codes`` holds each
     row's class; two classes have one output.
 

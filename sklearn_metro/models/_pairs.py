@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from ._base import Model, Trainer
+from ._base import Capabilities, Model, Trainer
 from ._linear import LinearModel
 from ._network._trainer import NetworkModel, NetworkTrainer
 from ._objectives import Task
@@ -21,8 +21,13 @@ class PairModel(Model):
     def __init__(self, scorer: Any) -> None:
         self.scorer = scorer
 
+    @property
+    def _can(self) -> Capabilities:
+        can: Capabilities = self.scorer._can
+        return can
+
     def _trainer(self, task: Task) -> Trainer[Any]:
-        if not isinstance(self.scorer, LinearModel):
+        if not self._can.linear:
             return _PairNetworkTrainer(self.scorer, task)
         if len(task.X.shape) > 2:
             raise ValueError(
@@ -36,7 +41,7 @@ class PairModel(Model):
 
 
 class _PairNetworkTrainer(NetworkTrainer):
-    """Its batches hold both items of each pair, whose scores the feed subtracts."""
+    """Its batches hold both items of each pair, whose scores the loader subtracts."""
 
     def __init__(self, model: NetworkModel, task: Task) -> None:
         # The features are scaled as those of items.

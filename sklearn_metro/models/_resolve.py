@@ -1,6 +1,7 @@
 """From the ``estimator`` parameter to a model, and from fitted models to scores."""
 
 import sys
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -82,18 +83,14 @@ def _is_skorch_net(estimator: Any) -> bool:
     return skorch is not None and isinstance(estimator, skorch.NeuralNet)
 
 
-def require(model: Model, ability: str, asker: str, cure: str) -> None:
-    """Refuse, naming both sides, a setting that the model cannot serve."""
-    if ability in model._lacks:
-        raise ValueError(f"{asker}, but {model._lacks[ability]}. {cure}")
+def require(model: Model, capability: str, asker: str, cure: str) -> None:
+    """Refuse, naming both sides, a setting that needs one of the ``Capabilities``."""
+    if not getattr(model._can, capability):
+        raise ValueError(f"{asker}, but {model._why_not(capability)}. {cure}")
 
 
-def require_our_loss(model: Model, asker: str, otherwise: str = "") -> None:
-    """Refuse a model that can train only its own loss; ``otherwise`` is a second cure."""
-    cure = "Use a LinearModel, MLPModel, TorchModel or skorch net"
-    require(
-        model, "loss", asker, f"{cure}, or {otherwise}." if otherwise else f"{cure}."
-    )
+#: The cure for a model that can train only its own loss.
+USE_OUR_MODEL = "Use a LinearModel, MLPModel, TorchModel or skorch net"
 
 
 def check_fitted_features(blend: Blend, owner: BaseEstimator, X: Any) -> Any:
@@ -101,6 +98,22 @@ def check_fitted_features(blend: Blend, owner: BaseEstimator, X: Any) -> Any:
     member = blend.members[0]
     model = member if isinstance(member, Model) else WrappedModel(member)
     return model._check_features(owner, X, reset=False)
+
+
+def rescale(blend: Blend, slope: float, shift: Any = 0.0) -> Blend:
+    """Return the fitted blend whose scores are ``slope * scores + shift``.
+
+    A single linear model takes both into its own coefficients.
+    """
+    weights, offset = slope * blend.weights, slope * blend.offset + shift
+    if len(blend.members) > 1 or not isinstance(blend.members[0], LinearModel):
+        return Blend(blend.members, weights, offset)
+    model, weight = copy(blend.members[0]), float(weights[0])
+    model.coef_, model.intercept_ = (
+        weight * model.coef_,
+        weight * model.intercept_ + offset,
+    )
+    return Blend([model], np.ones(1), np.zeros_like(offset))
 
 
 def blend_scores(

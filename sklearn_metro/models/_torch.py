@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .._tensors import CPU, to_numpy
 from ._network._forward import Reader, Trained, module_scores, output_scores, reader_for
-from ._network._team import Team
+from ._network._process_group import ProcessGroup
 from ._network._trainer import AdamModel, NetworkModel, NetworkTrainer
 from ._objectives import Task
 
@@ -165,14 +165,14 @@ class SkorchModel(NetworkModel):
         check_user_net(self.net)
 
     def _trainer(self, task: Task) -> NetworkTrainer:
-        if Team(self.net).size > 1 and effective_n_jobs(task.n_jobs) > 1:
+        if ProcessGroup(self.net).size > 1 and effective_n_jobs(task.n_jobs) > 1:
             raise ValueError(
                 "The processes of an accelerator train one net at a time, together. "
                 "Leave n_jobs at None."
             )
         return super()._trainer(task)
 
-    def _net(self, X: Any, n_outputs: int) -> Any:
+    def _net(self, task: Task, n_outputs: int) -> Any:
         return self.net
 
     def _patience(self) -> float:

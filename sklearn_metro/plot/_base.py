@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils._optional_dependencies import check_matplotlib_support
 from sklearn.utils.validation import check_is_fitted
 
+from .._compat import check_matplotlib_support
 from .._inputs.nested import unwrap
 
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import precision_recall_curve
-from sklearn.utils._response import _get_response_values_binary
 
+from .._compat import get_response_values_binary
 from .._inputs.features import from_torch
 from .._inputs.labels import (
     check_at_most_two,
@@ -120,7 +120,7 @@ class OperatingPointDisplay:
             pos_label = fitted_attribute(estimator, "pos_label_", "pos_label")
         if pos_label is None:
             pos_label = default_pos_label(classes, FBeta())
-        scores, _ = _get_response_values_binary(
+        scores, _ = get_response_values_binary(
             estimator, X, ("decision_function", "predict_proba"), pos_label
         )
         return cls.from_predictions(

@@ -6,6 +6,7 @@ import torch
 from scipy import stats
 
 from sklearn_metro.decoding._operating_cut import certify, operating_cut
+from sklearn_metro.decoding._threshold import all_cuts
 from sklearn_metro.metrics import (
     PrecisionAtBudget,
     PrecisionAtRecall,
@@ -22,13 +23,13 @@ LIMITS = [
 ]
 
 
-def tensors(scores, y):
+def curve(scores, y):
     scores = torch.as_tensor(scores, dtype=torch.float64)
-    return scores, torch.as_tensor(y) == 1, torch.ones_like(scores)
+    return all_cuts(scores, torch.as_tensor(y) == 1, torch.ones_like(scores))
 
 
 def test_the_worked_precision_floor():
-    found = certify(*tensors([5, 4, 3, 2, 1], [1, 1, 0, 1, 0]), RecallAtPrecision(0.9))
+    found = certify(curve([5, 4, 3, 2, 1], [1, 1, 0, 1, 0]), RecallAtPrecision(0.9))
     assert (found.threshold, found.met) == (3.5, True)
 
 
@@ -39,16 +40,14 @@ def test_without_a_confidence_it_is_the_best_of_all_thresholds(kind, limit, seed
     scores = rng.integers(0, 20, 80)
     y = (scores + 4 * rng.normal(size=80) > 12).astype(int)
     best = max(metric_score(y, scores > t, metric) for t in range(-1, 20))
-    found = certify(*tensors(scores, y), metric)
+    found = certify(curve(scores, y), metric)
     assert metric_score(y, scores > found.threshold, metric) == pytest.approx(best)
     assert found.met == (best >= 0)
 
 
 def test_a_recall_floor_is_the_order_statistic_of_the_binomial_test():
     scores = np.r_[np.arange(100), np.full(50, -1)]
-    found = certify(
-        *tensors(scores, scores >= 0), PrecisionAtRecall(0.9, confidence=0.95)
-    )
+    found = certify(curve(scores, scores >= 0), PrecisionAtRecall(0.9, confidence=0.95))
     needed = next(k for k in range(101) if stats.binom.sf(k - 1, 100, 0.9) <= 0.05)
     assert np.sum(scores > found.threshold) == needed == 96
 
@@ -59,7 +58,7 @@ def misses(metric, chance, n_draws=400):
     p, certified, wrong = chance(grid), 0, 0
     for _ in range(n_draws):
         scores = rng.random(1000)
-        found = certify(*tensors(scores, rng.random(1000) < chance(scores)), metric)
+        found = certify(curve(scores, rng.random(1000) < chance(scores)), metric)
         flagged = grid > found.threshold
         counts = (side @ call for call in (flagged, ~flagged) for side in (p, 1 - p))
         certified += found.met
@@ -86,7 +85,7 @@ def test_the_level_is_the_probability_at_the_cut():
     rng = np.random.default_rng(0)
     scores = rng.random(50_000)
     cut = operating_cut(
-        *tensors(scores, rng.random(50_000) < scores), RecallAtPrecision(0.85)
+        curve(scores, rng.random(50_000) < scores), RecallAtPrecision(0.85)
     )
     # Above t the precision is (1 + t) / 2, and the recall 1 - t ** 2.
     assert (cut.threshold, cut.level, cut.value) == pytest.approx(

@@ -4,13 +4,13 @@ import torch
 from sklearn.metrics import f1_score
 
 from sklearn_metro.decoding import _threshold
-from sklearn_metro.decoding._threshold import best_cut
+from sklearn_metro.decoding._threshold import all_cuts, best_cut
 from sklearn_metro.metrics import FBeta
 
 
 def cut(scores, y, weight):
     tensors = torch.tensor(scores), torch.tensor(y == 1), torch.tensor(weight).double()
-    return best_cut(*tensors, FBeta())
+    return best_cut(all_cuts(*tensors), FBeta())
 
 
 def tied_scores(seed):
@@ -59,13 +59,13 @@ def test_sampled_cuts_have_exact_counts_and_nearly_the_best(decimals, monkeypatc
     positive = rng.random(20_000) < 0.05
     scores = (rng.normal(size=20_000) + 2 * positive).round(decimals)
     data = [torch.from_numpy(a) for a in (scores, positive, rng.random(20_000))]
-    exact = _threshold.best_cut(*data, FBeta())
+    exact = best_cut(all_cuts(*data), FBeta())
     monkeypatch.setattr(_threshold, "_MOST_SORTED", 16384)
-    thresholds, counts = _threshold.all_cuts(*data)
+    thresholds, counts = all_cuts(*data)
     flagged = (data[0] > thresholds[:, None]).double()
     assert len(thresholds) < 600
     assert flagged[[0, -1]].mean(1).tolist() == [0, 1]
     torch.testing.assert_close(counts.tp, flagged @ (data[2] * data[1]))
     torch.testing.assert_close(counts.fp, flagged @ (data[2] * ~data[1]))
-    sampled = _threshold.best_cut(*data, FBeta())
+    sampled = best_cut(all_cuts(*data), FBeta())
     assert sampled.value == pytest.approx(exact.value, abs=1e-3)

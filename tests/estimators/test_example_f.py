@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from sklearn_metro import ExampleFClassifier
-from sklearn_metro._search import _example_methods
+from sklearn_metro._methods.label_sets import search
 from sklearn_metro.metrics import WeightedAccuracy
 from sklearn_metro.models import MLPModel
 from tests.data import multilabel
@@ -45,7 +45,7 @@ def test_auto_keeps_independence_where_it_holds_or_the_rest_does_not_fit(monkeyp
     classifier = ExampleFClassifier().fit(*multilabel(600))
     assert classifier.method_ == "independent"
     assert list(classifier.history_["method"]) == ["independent", "powerset"]
-    monkeypatch.setattr(_example_methods, "memory_limit", lambda: 1000)
+    monkeypatch.setattr(search, "memory_limit", lambda: 1000)
     assert ExampleFClassifier(zero_division=1).fit(X, Y).method_ == "independent"
 
 

@@ -20,7 +20,7 @@ from sklearn.utils.fixes import parse_version
 from sklearn_metro import PreferenceRanker
 from sklearn_metro._inputs import memory
 from sklearn_metro._inputs import pairs as pair_inputs
-from sklearn_metro._inputs.pair_folds import pair_folds
+from sklearn_metro._inputs.cv import make_folds
 from sklearn_metro._inputs.pairs import Pairs, measure_pairs
 from sklearn_metro.models import LinearModel
 from tests.preference_data import choices, side_by_side
@@ -151,15 +151,17 @@ def round_robins(n_sets, size):
 def test_folds_keep_groups_or_else_shared_items_together(cv, container, merged):
     items, sets = round_robins(20, 4)
     sets, groups = (sets // 2, sets // 2) if merged else (sets, None)
-    folds = pair_folds(cv, Pairs(container(items)), np.ones(120), groups=groups, seed=0)
+    folds = make_folds(
+        cv, Pairs(container(items)), None, np.ones(120), groups=groups, seed=0
+    )
     for train, test in folds:
         assert (len(train), len(test)) == (96, 24)
         assert set(sets[train]).isdisjoint(sets[test])
 
 
 def test_a_league_is_split_by_pairs():
-    folds = pair_folds(
-        5, Pairs(round_robins(1, 10)[0]), np.ones(45), groups=None, seed=0
+    folds = make_folds(
+        5, Pairs(round_robins(1, 10)[0]), None, np.ones(45), groups=None, seed=0
     )
     assert [len(fold.test) for fold in folds] == [9] * 5
 

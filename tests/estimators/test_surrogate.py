@@ -13,7 +13,7 @@ from sklearn.svm import SVC, LinearSVC
 from torch.nn.functional import cross_entropy
 
 from sklearn_metro import SurrogateClassifier
-from sklearn_metro._search import _surrogate
+from sklearn_metro._methods import surrogate
 from sklearn_metro.losses import (
     CompSumLoss,
     ConstrainedLoss,
@@ -214,7 +214,7 @@ def test_a_number_of_folds_stops_at_ample_rows(monkeypatch):
     folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))
     expected = [SurrogateClassifier(cv=cv).fit(X, y).coef_ for cv in (folds[:2], folds)]
     assert not np.array_equal(*expected)
-    monkeypatch.setattr(_surrogate, "_AMPLE_HELD_OUT", 60)
+    monkeypatch.setattr(surrogate, "_AMPLE_HELD_OUT", 60)
     assert_array_equal(SurrogateClassifier(cv=5).fit(X, y).coef_, expected[0])
     assert_array_equal(SurrogateClassifier(cv=folds).fit(X, y).coef_, expected[1])
 

@@ -12,8 +12,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 from skorch import NeuralNetClassifier
 
-from sklearn_metro._inputs.folds import class_folds
-from sklearn_metro._search._cross_fit import CrossFitter
+from sklearn_metro._fitting.cross_fit import CrossFitter
+from sklearn_metro._fitting.out_of_fold import export
+from sklearn_metro._fitting.path import tune_penalty
+from sklearn_metro._inputs.cv import make_folds
 from sklearn_metro._tensors import CPU
 from sklearn_metro.models import LinearModel, MLPModel
 from sklearn_metro.models._objectives import MarginObjective, RowObjective, Task
@@ -22,7 +24,7 @@ from sklearn_metro.models._solver import _trainer
 
 X, y = load_wine(return_X_y=True)
 X, WEIGHT = scale(X), np.ones(len(y))
-FOLDS = class_folds(3, X, y, WEIGHT, groups=None, seed=0)
+FOLDS = make_folds(3, X, y, WEIGHT, groups=None, seed=0)
 
 
 def cross_entropy(scores, targets):
@@ -31,7 +33,7 @@ def cross_entropy(scores, targets):
 
 def cross_fit(model, objective, X=X, **task):
     fitter = CrossFitter(resolve_model(model), Task(X, WEIGHT, **task), FOLDS, seed=0)
-    return fitter, fitter.tune_penalty(objective)
+    return fitter, tune_penalty(fitter, objective)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +67,8 @@ def test_class_weights_in_a_row_equal_repeating_it_for_each_class(model):
 )
 def test_every_model_learns_three_classes(model):
     fitter, fit = cross_fit(model, RowObjective(cross_entropy, np.eye(3)[y], 3))
-    assert np.mean(fit.held_out().argmax(1).numpy() == y[fitter.held_out_rows]) > 0.9
-    scores = blend_scores(fitter.trainer.export(fit.mean()), X, "classes", CPU)
+    assert np.mean(fit.scores().argmax(1).numpy() == y[fitter.held_out_rows]) > 0.9
+    scores = blend_scores(export(fit), X, "classes", CPU)
     assert np.mean(scores.argmax(1) == y) > 0.95
 
 

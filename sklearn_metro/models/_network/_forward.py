@@ -1,4 +1,4 @@
-"""Feed rows to a module, and read scores from what it returns."""
+"""BatchLoader rows to a module, and read scores from what it returns."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class Reader:
     """Makes a batch from rows of X; a user's module gets sparse rows as dense ones.
 
     With a ``scaling``, a centre and a factor, rows are flattened and scaled, in
-    float64, before they are rounded to ``dtype``. They then feed a linear layer, so
+    float64, before they are rounded to ``dtype``. They then loader a linear layer, so
     sparse rows stay sparse.
     """
 

@@ -21,9 +21,9 @@ from ..._inputs.folds import Rows
 from ..._inputs.seeds import seeded_torch
 from .._base import Job
 from .._objectives import Task
-from ._feed import Criterion, Feed
+from ._batch_loader import BatchLoader, Criterion
 from ._forward import Reader, Trained, final_activation, reader_for
-from ._team import Team
+from ._process_group import ProcessGroup
 
 # These change only how fast or in what order a DataLoader works.
 _HARMLESS = {
@@ -63,9 +63,12 @@ class _KeepBest(Callback):
     """
 
     def __init__(
-        self, feed: Feed, monitor: Callable[[Tensor], float] | None, patience: float
+        self,
+        loader: BatchLoader,
+        monitor: Callable[[Tensor], float] | None,
+        patience: float,
     ) -> None:
-        self.feed, self.monitor, self.patience = feed, monitor, patience
+        self.loader, self.monitor, self.patience = loader, monitor, patience
         self.best, self.lowest_loss = (-math.inf, -math.inf), math.inf
         self.weights: dict[str, Tensor] = {}
         self.waited, self.finished = 0, False
@@ -73,15 +76,15 @@ class _KeepBest(Callback):
 
     def on_batch_end(self, net: NeuralNet, training: bool, **batch: Any) -> None:
         if not training:
-            self._scores.append(self.feed.scores(batch["y_pred"]))
+            self._scores.append(self.loader.scores(batch["y_pred"]))
 
     def on_epoch_end(self, net: NeuralNet, **ignored: Any) -> None:
-        if not self.feed.criterion_used:
+        if not self.loader.criterion_used:
             raise ValueError(
                 f"{type(net).__name__} computes its loss without its criterion, so the "
                 "metric's costs cannot reach it. Have get_loss call super().get_loss."
             )
-        scores, self._scores = self.feed.team.mean(torch.cat(self._scores)), []
+        scores, self._scores = self.loader.processes.mean(torch.cat(self._scores)), []
         if not scores.isfinite().all():
             raise ValueError(
                 f"The network diverged in epoch {len(net.history)}: its scores are not "
@@ -100,7 +103,7 @@ class _KeepBest(Callback):
             self.lowest_loss = min(loss, self.lowest_loss)
         if (value, -loss) > self.best:
             self.best, self.held_out = (value, -loss), scores
-            self.weights = deepcopy(self.feed.module.state_dict())
+            self.weights = deepcopy(self.loader.module.state_dict())
         if self.waited >= self.patience:
             self.finished = True
             raise _EarlyStop
@@ -115,17 +118,17 @@ def train(
 ) -> Trained:
     """Train a clone of the net."""
     net = clone(template)
-    team = Team(net)
-    team.check_same(job)
-    feed = Feed(task, job, team)
-    y = feed.shown_labels
+    processes = ProcessGroup(net)
+    processes.check_same(job)
+    loader = BatchLoader(task, job, processes)
+    y = loader.shown_labels
     data = Dataset(task.X, y)
-    _configure(net, feed, task)
+    _configure(net, loader, task)
     net.train_split = predefined_split(_subset(data, job.fold.test))
     net.initialize()
     # First among the callbacks that follow the losses, so that the user's can read it.
     monitor = task.monitor and partial(_monitor, task.monitor, job.fold.test)
-    keep_best = _KeepBest(feed, monitor, patience)
+    keep_best = _KeepBest(loader, monitor, patience)
     names = [name for name, _ in net.callbacks_]
     if "valid_loss" not in names:
         raise ValueError(
@@ -138,11 +141,15 @@ def train(
 
     # A callback may build the module anew here, to fit the shape of X.
     net.notify("on_train_begin", X=task.X, y=y)
-    module = team.bare(net.module_)
-    feed.place(module, reader or reader_for(module, task.X), team.device(net))
-    probe = feed.reader(task.X, job.fold.train[:2], feed.device)
-    feed.activation = final_activation(module, probe)
-    if feed.activation == "softmax" and task.outputs == "labels" and feed.n_outputs > 1:
+    module = processes.bare(net.module_)
+    loader.place(module, reader or reader_for(module, task.X), processes.device(net))
+    probe = loader.reader(task.X, job.fold.train[:2], loader.device)
+    loader.activation = final_activation(module, probe)
+    if (
+        loader.activation == "softmax"
+        and task.outputs == "labels"
+        and loader.n_outputs > 1
+    ):
         raise ValueError(
             "The module ends in a softmax, which makes the labels exclude each other. "
             "Let it return raw scores."
@@ -150,7 +157,7 @@ def train(
     if job.start is not None:
         module.load_state_dict(job.start.module.state_dict())
 
-    with seeded_torch(job.seed, feed.device):
+    with seeded_torch(job.seed, loader.device):
         _run(net, _subset(data, job.fold.train))
     net.notify("on_train_end", X=task.X, y=y)
     if not keep_best.weights:
@@ -159,7 +166,7 @@ def train(
     module.zero_grad()
     return Trained(
         module.cpu().eval(),
-        feed.activation,
+        loader.activation,
         len(net.history),
         keep_best.finished,
         keep_best.held_out.cpu(),
@@ -174,18 +181,18 @@ def _monitor(monitor: Callable[..., float], rows: Rows, scores: Tensor) -> float
     return monitor(scores, rows)
 
 
-def _configure(net: NeuralNet, feed: Feed, task: Task) -> None:
+def _configure(net: NeuralNet, loader: BatchLoader, task: Task) -> None:
     """Give an uninitialised net our criterion and batches; the rest stays its own."""
     for key in [key for key in vars(net) if key.startswith("criterion__")]:
         delattr(net, key)
-    net.criterion = partial(Criterion, feed)
+    net.criterion = partial(Criterion, loader)
     net.prefixes_ = [*net.prefixes_, "criterion"]  # skorch lists only modules itself.
-    net.iterator_train = partial(feed.batches, training=True)
-    net.iterator_valid = partial(feed.batches, training=False)
-    net.predict_nonlinearity = feed.probabilities
+    net.iterator_train = partial(loader.batches, training=True)
+    net.iterator_valid = partial(loader.batches, training=False)
+    net.predict_nonlinearity = loader.probabilities
     net.check_data = noop  # The data is checked, and skorch cannot read sparse labels.
     if hasattr(net, "classes"):
-        net.classes = np.arange(max(feed.n_outputs, 2))
+        net.classes = np.arange(max(loader.n_outputs, 2))
     if task.device is not None:
         net.device = task.device
 

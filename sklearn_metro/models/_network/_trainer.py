@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -10,12 +11,12 @@ from typing import Any, ClassVar
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from torch import nn
 
+from ..._compat import Interval, StrOptions
 from ..._inputs.seeds import seeded_torch
 from ..._parallel import run_all
-from .._base import Blend, Job, Model, ScoringModel, Trainer
+from .._base import Blend, Capabilities, Job, Model, ScoringModel, Trainer
 from .._objectives import Task
 from ._forward import Reader, Trained
 
@@ -23,8 +24,20 @@ from ._forward import Reader, Trained
 class NetworkModel(Model):
     """A model that skorch trains."""
 
+    @property
+    def _can(self) -> Capabilities:
+        return Capabilities(
+            training=True,
+            costs=True,
+            custom_loss=True,
+            probabilities=True,
+            early_stopping=True,
+            input_gradients=True,
+            pairs=True,
+        )
+
     @abstractmethod
-    def _net(self, X: Any, n_outputs: int) -> Any:
+    def _net(self, task: Task, n_outputs: int) -> Any:
         """Return an uninitialised skorch net for this data."""
 
     @abstractmethod
@@ -38,6 +51,9 @@ class NetworkModel(Model):
     def _reader(self, task: Task) -> Reader | None:
         """Return how to read X, or None to give it to the module as it is."""
         return None
+
+    def _warn_unconverged(self) -> None:
+        """Warn that training ran out of epochs, if that is not what the user asked for."""
 
     def _trainer(self, task: Task) -> "NetworkTrainer":
         return NetworkTrainer(self, task)
@@ -70,13 +86,19 @@ class AdamModel(NetworkModel, ScoringModel):
     n_iter_no_change: int
     mixed_precision: bool
 
+    @property
+    def _can(self) -> Capabilities:
+        return replace(super()._can, chains=True)
+
     @abstractmethod
     def _module(self, X: Any, n_outputs: int) -> nn.Module:
         """Return a new, untrained module for this data."""
 
-    def _net(self, X: Any, n_outputs: int) -> Any:
-        automatic = min(max(X.shape[0] // 16, 16), 512)
-        return self._net_of(self._module(X, n_outputs), automatic)
+    def _net(self, task: Task, n_outputs: int) -> Any:
+        automatic = min(max(task.X.shape[0] // 16, 16), 512)
+        net = self._net_of(self._module(task.X, n_outputs), automatic)
+        # The noise of single steps costs much accuracy under attack.
+        return net if task.reach is None else net.set_params(averaged=True)
 
     def _net_of(self, module: nn.Module, automatic: int) -> Any:
         """Return a net that trains a module; ``automatic`` is the batch size of "auto"."""
@@ -93,6 +115,14 @@ class AdamModel(NetworkModel, ScoringModel):
 
     def _patience(self) -> float:
         return self.n_iter_no_change
+
+    def _warn_unconverged(self) -> None:
+        warnings.warn(
+            f"{self._name} had not stopped improving after max_epochs={self.max_epochs}. "
+            "Raise its max_epochs or learning_rate.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
 
 
 class NetworkTrainer(Trainer[Trained]):
@@ -113,23 +143,14 @@ class NetworkTrainer(Trainer[Trained]):
         return blend._replace(members=members)
 
     def warn_if_unconverged(self, states: Sequence[Trained]) -> None:
-        """Warn if one of our own networks was still improving when it had to stop."""
-        if isinstance(self._model, AdamModel) and not all(s.converged for s in states):
-            warnings.warn(
-                f"{type(self._model).__name__} had not stopped improving after "
-                f"max_epochs={self._model.max_epochs}. Raise its max_epochs or "
-                "learning_rate.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        """Warn if a network was still improving when it had to stop."""
+        if not all(state.converged for state in states):
+            self._model._warn_unconverged()
 
 
 def _train(model: NetworkModel, task: Task, reader: Reader | None, job: Job) -> Trained:
     from ._skorch import train
 
     with seeded_torch(job.seed), torch.enable_grad():
-        net = model._net(task.X, job.objective.n_outputs)
-        if task.reach is not None and isinstance(model, AdamModel):
-            # The noise of single steps costs much accuracy under attack.
-            net.set_params(averaged=True)
+        net = model._net(task, job.objective.n_outputs)
         return train(net, task, job, reader, model._patience())

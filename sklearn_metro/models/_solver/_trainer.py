@@ -58,7 +58,6 @@ class Solved(NamedTuple):
 class LinearTrainer(Trainer[Solved]):
     """Runs jobs as the columns of one solve."""
 
-    batched = True
     label_block = 8 * _LABELS_AT_ONCE
 
     def __init__(self, model: Any, task: Task) -> None:

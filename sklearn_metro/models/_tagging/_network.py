@@ -110,10 +110,10 @@ class _ChainNetwork(NetworkModel):
     def _reader(self, task: Task) -> Reader:
         return Reader(torch.long)
 
-    def _net(self, X: Any, n_outputs: int) -> Any:
+    def _net(self, task: Task, n_outputs: int) -> Any:
         corpus = self.problem.corpus
         tokens = self.model._module(corpus.sequences.X, corpus.n_tags)
-        automatic = min(max(len(X) // 16, 4), 64)
+        automatic = min(max(len(task.X) // 16, 4), 64)
         return self.model._net_of(_ChainModule(tokens, self.problem), automatic)
 
     def _patience(self) -> float:

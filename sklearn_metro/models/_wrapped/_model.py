@@ -8,7 +8,7 @@ from sklearn.utils import InputTags, get_tags
 
 from ..._inputs.features import check_raw_features
 from ..._inputs.nested import is_frozen
-from .._base import Model, Trainer
+from .._base import Capabilities, Model, Trainer
 from .._objectives import Task
 from ._trainers import FrozenTrainer, WrappedTrainer, weight_routes
 
@@ -20,25 +20,36 @@ class WrappedModel(Model):
         self.classifier = classifier
 
     @property
-    def _lacks(self) -> dict[str, str]:
-        name = type(self.classifier).__name__
-        lacks = {"loss": f"{name} minimises a loss of its own"}
-        if not hasattr(self.classifier, "predict_proba"):
-            lacks["probabilities"] = f"{name} gives no probabilities"
-        if is_frozen(self.classifier):
-            abilities = "loss", "costs", "training"
-            return lacks | dict.fromkeys(abilities, f"{name} is already fitted")
-        if weight_routes(self.classifier)[0] is None:
-            lacks["costs"] = f"{name} takes no sample_weight"
-        elif not get_tags(self.classifier).target_tags.single_output:
-            lacks["costs"] = f"{name} cannot weigh each label by itself"
-        return lacks
+    def _can(self) -> Capabilities:
+        classifier, trains = self.classifier, not is_frozen(self.classifier)
+        return Capabilities(
+            training=trains,
+            costs=trains
+            and self._takes_weights
+            and get_tags(classifier).target_tags.single_output,
+            probabilities=hasattr(classifier, "predict_proba"),
+        )
+
+    def _why_not(self, capability: str) -> str:
+        if capability != "probabilities" and is_frozen(self.classifier):
+            return f"{self._name} is already fitted"
+        if capability == "costs" and self._takes_weights:
+            return f"{self._name} cannot weigh each label by itself"
+        return super()._why_not(capability)
+
+    @property
+    def _name(self) -> str:
+        return type(self.classifier).__name__
+
+    @property
+    def _takes_weights(self) -> bool:
+        return weight_routes(self.classifier)[0] is not None
 
     def _check_features(self, owner: BaseEstimator, X: Any, *, reset: bool) -> Any:
         return check_raw_features(owner, X, reset=reset)
 
     def _check_task(self, *, weighted: bool, device: torch.device | None) -> None:
-        name = type(self.classifier).__name__
+        name = self._name
         if device is not None and device.type != "cpu":
             raise ValueError(
                 f"device={str(device)!r} does not reach {name}. Leave device=None, and "
@@ -49,12 +60,10 @@ class WrappedModel(Model):
                 f"{name} takes a precomputed kernel or distances, which cannot be cut "
                 "into folds by row. Give it the features."
             )
-        if weighted and not (
-            is_frozen(self.classifier) or weight_routes(self.classifier)[0]
-        ):
+        if weighted and not (is_frozen(self.classifier) or self._takes_weights):
             raise ValueError(
-                f"sample_weight was given, but {self._lacks['costs']}. Use a classifier "
-                "that does, or fit it yourself and wrap it in FrozenEstimator."
+                f"sample_weight was given, but {name} takes no sample_weight. Use a "
+                "classifier that does, or fit it yourself and wrap it in FrozenEstimator."
             )
 
     def _input_tags(self) -> InputTags:

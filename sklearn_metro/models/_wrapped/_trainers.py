@@ -10,13 +10,13 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.feature_selection import RFE
-from sklearn.model_selection._search import BaseSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from torch import Tensor
 
+from ..._compat import BaseSearchCV, safe_indexing
 from ..._inputs.features import dense
 from ..._inputs.folds import Rows
 from ..._parallel import run_all
@@ -94,12 +94,12 @@ def _scored(fitted: Any, task: Task, job: Job) -> Fitted:
     n_outputs = job.objective.n_outputs
     scores = np.empty((0, n_outputs))
     if len(job.fold.test):
-        X = _safe_indexing(task.X, job.fold.test)
+        X = safe_indexing(task.X, job.fold.test)
         scores = classifier_scores(fitted, X, task.outputs, n_outputs)
     return Fitted(fitted, to_tensor(_orientation(task) * scores))
 
 
-class _Lesson(NamedTuple):
+class _TrainingSet(NamedTuple):
     """The rows of one fit, their labels, and their costs if those are not all equal."""
 
     rows: Rows
@@ -130,9 +130,9 @@ class WrappedTrainer(Trainer[Fitted]):
         """Fit the clones; the loss is the classifier's own."""
         task = self._task
         calls = (
-            (self._clone(job.seed), lesson, self._weights(lesson))
+            (self._clone(job.seed), data, self._weights(data))
             for job in jobs
-            for lesson in self._lessons(job)
+            for data in self._training_sets(job)
         )
         fits = iter(run_all(partial(_fit, task.X), calls, task.n_jobs))
         states = []
@@ -152,18 +152,18 @@ class WrappedTrainer(Trainer[Fitted]):
         weights = job.objective.weights
         return not (self._native and (weights[:, 1] == weights[:, 2]).all())
 
-    def _lessons(self, job: Any) -> Iterator[Any]:
+    def _training_sets(self, job: Any) -> Iterator[Any]:
         """Yield what each of a job's clones learns from, or constants in their place."""
         objective, rows = job.objective, job.fold.train
         if isinstance(objective, RowObjective):
-            yield self._class_lesson(objective, rows)
+            yield self._class_set(objective, rows)
         elif self._task.outputs == "labels" and not self._by_label(job):
             labels = self._task.label_columns(objective.columns)[rows]
-            yield _Lesson(rows, dense(labels).astype(int), None)
+            yield _TrainingSet(rows, dense(labels).astype(int), None)
         else:
-            yield from self._label_lessons(objective, rows)
+            yield from self._label_sets(objective, rows)
 
-    def _label_lessons(self, objective: MarginObjective, rows: Rows) -> Iterator[Any]:
+    def _label_sets(self, objective: MarginObjective, rows: Rows) -> Iterator[Any]:
         task = self._task
         priors = objective.priors(task, rows)
         constants = constant_scores(priors, task.weight[rows].sum())
@@ -174,11 +174,13 @@ class WrappedTrainer(Trainer[Fitted]):
             y = dense(task.label_columns(objective.columns[j : j + 1]))[rows, 0]
             costs = None if fp == fn else np.where(y, fn, fp)
             if self._keeps_labels and task.classes is not None:
-                yield _Lesson(rows, task.classes[y.astype(int)], costs)
+                yield _TrainingSet(rows, task.classes[y.astype(int)], costs)
             else:
-                yield _Lesson(rows, (y if self._sign > 0 else ~y).astype(int), costs)
+                yield _TrainingSet(
+                    rows, (y if self._sign > 0 else ~y).astype(int), costs
+                )
 
-    def _class_lesson(self, objective: RowObjective, rows: Rows) -> Any:
+    def _class_set(self, objective: RowObjective, rows: Rows) -> Any:
         """Repeat each row once for each class that has weight in it."""
         weights = dense(objective.targets[rows])[:, : objective.n_outputs]
         index, y = np.nonzero(weights)
@@ -186,7 +188,7 @@ class WrappedTrainer(Trainer[Fitted]):
             return np.where(weights.any(axis=0), 0.0, -20.0).tolist()
         costs = weights[index, y].astype(np.float64)
         costs /= np.average(weights.sum(axis=1), weights=self._task.weight[rows])
-        return _Lesson(rows[index], y, None if np.ptp(costs) == 0 else costs)
+        return _TrainingSet(rows[index], y, None if np.ptp(costs) == 0 else costs)
 
     def _clone(self, seed: int) -> Any:
         classifier = clone(self._classifier)
@@ -206,11 +208,11 @@ class WrappedTrainer(Trainer[Fitted]):
                 classifier.set_params(**{key: code})
         return classifier
 
-    def _weights(self, lesson: Any) -> dict[str, NDArray[np.float64]]:
+    def _weights(self, data: Any) -> dict[str, NDArray[np.float64]]:
         """Return the keywords of ``fit``: costs for the classifier, not for a scaler."""
         task = self._task
-        if not isinstance(lesson, _Lesson) or (
-            lesson.costs is None and not task.weighted
+        if not isinstance(data, _TrainingSet) or (
+            data.costs is None and not task.weighted
         ):
             return {}
         last, earlier = weight_routes(self._classifier)
@@ -219,8 +221,8 @@ class WrappedTrainer(Trainer[Fitted]):
                 f"{type(self._classifier).__name__} takes no sample_weight, so it cannot "
                 "be trained with costs. Use a classifier that does."
             )
-        weight = task.weight[lesson.rows]
-        costs = weight if lesson.costs is None else weight * lesson.costs
+        weight = task.weight[data.rows]
+        costs = weight if data.costs is None else weight * data.costs
         return {**dict.fromkeys(earlier if task.weighted else (), weight), last: costs}
 
     def export(self, blend: Blend) -> Blend:
@@ -249,15 +251,15 @@ def _codes(classes: NDArray[Any], labels: list[Any], setting: str) -> list[int]:
     return [known.index(label) for label in labels]
 
 
-def _fit(X: Any, classifier: Any, lesson: Any, weights: Any) -> Any:
-    if not isinstance(lesson, _Lesson):
-        return lesson
+def _fit(X: Any, classifier: Any, data: Any, weights: Any) -> Any:
+    if not isinstance(data, _TrainingSet):
+        return data
     # The keywords name their steps, which routing would refuse.
     with config_context(enable_metadata_routing=False):
         try:
-            classifier.fit(_safe_indexing(X, lesson.rows), lesson.y, **weights)
+            classifier.fit(safe_indexing(X, data.rows), data.y, **weights)
         except ValueError as error:
-            if lesson.y.ndim == 2 and not np.ptp(lesson.y, axis=0).all():
+            if data.y.ndim == 2 and not np.ptp(data.y, axis=0).all():
                 error.add_note(
                     "A rare label has one class in a training fold. Pass the binary "
                     "classifier itself as estimator; it is then fitted label by label."

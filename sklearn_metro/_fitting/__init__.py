@@ -1,0 +1,1 @@
+"""The two stages that every estimator shares: out-of-fold scores, and calibration."""

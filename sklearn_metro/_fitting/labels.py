@@ -1,0 +1,81 @@
+"""Cross-fit a plain logistic model of each label, keeping each row's best candidates."""
+
+import numpy as np
+
+from .._inputs.memory import check_memory, working_bytes
+from .._tensors import row_blocks, to_numpy
+from ..models._base import Blend
+from ..models._objectives import MarginObjective
+from .cross_fit import CrossFit, CrossFitter
+from .label_calibration import LabelCalibration, RowScores, calibrate_labels
+from .out_of_fold import export
+from .path import tune_penalty
+
+# One penalty serves all labels, and this many of them are enough to choose it on.
+_LABELS_TO_TUNE_ON = 16
+
+
+def fit_marginals(
+    fitter: CrossFitter, n_candidates: int | None = None
+) -> tuple[Blend, LabelCalibration, RowScores]:
+    """Return the fitted models, their recalibration, and the held-out rows' best scores.
+
+    The probabilities of a model that was fitted elsewhere are taken as they are.
+    """
+    models, scores = _cross_fit_labels(fitter, n_candidates)
+    are_log_odds = fitter.can.probabilities
+    if are_log_odds and not fitter.can.training:
+        return models, LabelCalibration(fitter.task.priors, trained=False), scores
+    return models, calibrate_labels(fitter, scores, are_log_odds=are_log_odds), scores
+
+
+def tune_label_penalty(fitter: CrossFitter) -> CrossFit:
+    """Return the plain logistic fit of least held-out loss, on a sample of the labels.
+
+    The sample is spread evenly over the labels in order of frequency, each counted by
+    the root of its frequency, since common labels make up more of the loss.
+    """
+    task = fitter.task
+    columns = np.arange(task.n_labels)
+    priors = task.priors
+    rarity = np.minimum(priors, 1 - priors).clip(min=0).round(12)
+    if len(columns) > _LABELS_TO_TUNE_ON and fitter.searches_penalty:
+        order = np.argsort(rarity, kind="stable")
+        mass = np.sqrt(rarity[order]).cumsum()
+        steps = (np.arange(_LABELS_TO_TUNE_ON) + 0.5) / _LABELS_TO_TUNE_ON
+        columns = np.unique(order[np.searchsorted(mass, steps * mass[-1])])
+    negligible = 0.01 * rarity[columns].sum()
+    return tune_penalty(fitter, MarginObjective.plain(columns), negligible)
+
+
+def _cross_fit_labels(
+    fitter: CrossFitter, n_candidates: int | None
+) -> tuple[Blend, RowScores]:
+    """Return the fitted models, and the held-out rows' best scores.
+
+    Labels are fitted a block at a time where the model allows it, so that the scores
+    of all labels on all rows are never held together.
+    """
+    trainer, n_labels = fitter.trainer, fitter.task.n_labels
+    if fitter.can.linear:  # Single precision, in the blocks and once more when joined.
+        n_features = fitter.task.X.shape[1]
+        check_memory(
+            8 * n_labels * n_features,
+            f"A linear model of {n_labels:,} labels on {n_features:,} features",
+            "Use fewer features, or estimator=MLPModel(), whose labels share a layer.",
+        )
+    alpha = trainer.penalties[0]
+    if fitter.searches_penalty:
+        alpha = tune_label_penalty(fitter).objective.alpha
+    blocks, best = [], None
+    # A block's scores are ranked and merged, in a few copies.
+    most = int(working_bytes() / 32 / len(fitter.held_out_rows))
+    size = min(trainer.label_block, max(most, 32)) if trainer.label_block else n_labels
+    for block in row_blocks(n_labels, size):
+        objective = MarginObjective.plain(np.arange(block.start, block.stop))
+        (fit,) = fitter.fit([objective._replace(alpha=alpha)], [None])
+        new = RowScores.of(to_numpy(fit.scores()), block.start).best(n_candidates)
+        best = new if best is None else best.beside(new).best(n_candidates)
+        blocks.append(export(fit))
+    assert best is not None
+    return trainer.join(blocks), best

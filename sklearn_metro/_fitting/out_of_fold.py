@@ -1,0 +1,64 @@
+"""What training hands on: a blend of cross-fits, whose scores of unseen rows are known."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._tensors import to_tensor
+from ..models._base import Blend
+from .cross_fit import CrossFit
+
+
+class OutOfFold(NamedTuple):
+    """The scoring function ``sum(weights[i] * fits[i]) + offset``, before it is exported.
+
+    The fits share their folds, but may have been trained on other targets, or by other
+    models.
+    """
+
+    fits: list[CrossFit]
+    weights: NDArray[np.float64]
+    offset: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, fit: CrossFit) -> "OutOfFold":
+        """Return the scoring function of a single fit."""
+        return cls([fit], np.ones(1), np.zeros(fit.objective.n_outputs))
+
+    def scores(self, dtype: torch.dtype | None = torch.float64) -> Tensor:
+        """Return the held-out scores; a ``dtype`` of None keeps the models' precision."""
+        first = self.fits[0].states
+        offset = to_tensor(self.offset, dtype or first[0].held_out.dtype)
+        sizes = [len(state.held_out) for state in first]
+        total = offset.repeat(sum(sizes), 1)
+        for fit, weight in zip(self.fits, self.weights.tolist(), strict=True):
+            for part, state in zip(total.split(sizes), fit.states, strict=True):
+                part.add_(state.held_out.cpu(), alpha=weight)
+        return total
+
+    def export(self) -> Blend:
+        """Return the fitted, public models; warn if one of them has not converged."""
+        parts: list[Blend] = []
+        pairs = zip(self.fits, self.weights.tolist(), strict=True)
+        for _, same_model in groupby(pairs, lambda pair: pair[0].fitter.model):
+            states, weights = [], []
+            for fit, weight in same_model:
+                states += fit.final_states
+                weights += [weight / len(fit.final_states)] * len(fit.final_states)
+            offset = np.zeros_like(self.offset) if parts else self.offset
+            fit.fitter.trainer.warn_if_unconverged(states)
+            parts.append(
+                fit.fitter.trainer.export(Blend(states, np.array(weights), offset))
+            )
+        members = [member for part in parts for member in part.members]
+        weights_of_all = np.concatenate([part.weights for part in parts])
+        return Blend(members, weights_of_all, parts[0].offset)
+
+
+def export(fit: CrossFit) -> Blend:
+    """Return the fitted, public models of a single fit, whose plain mean predicts."""
+    return OutOfFold.of(fit).export()

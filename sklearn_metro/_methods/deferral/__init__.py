@@ -1,0 +1,1 @@
+"""Two-stage deferral: a classifier, experts, and a router between them."""

@@ -1,0 +1,129 @@
+"""The classifier of a deferral system: its fit, its answers, and its confidence."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import logit, softmax
+from sklearn.utils.validation import check_is_fitted
+
+from ..._compat import safe_indexing
+from ..._fitting.cross_fit import CrossFitter
+from ..._fitting.out_of_fold import export
+from ..._fitting.path import tune_penalty
+from ..._inputs.classes import class_target
+from ..._inputs.experts import Codes, answer_codes
+from ..._inputs.folds import Rows
+from ..._inputs.labels import check_known_labels
+from ..._inputs.nested import is_frozen
+from ..._tensors import CPU, to_numpy
+from ...losses._comp_sum import CompSum
+from ...models._base import Blend, Model
+from ...models._objectives import RowObjective
+from ...models._resolve import blend_scores
+
+# With more classes, their probabilities would outnumber the confidence proper.
+_MOST_CLASSES = 100
+_LEAST_RISK = 1e-6
+
+
+class Prediction(NamedTuple):
+    """For each row, the classifier's answer and its probabilities."""
+
+    answers: Codes
+    probabilities: NDArray[np.float64]
+
+    def confidence(self, error_cost: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the columns from which a router can tell when the answer is poor.
+
+        They are the expected cost of the answer as a share of the largest (with equal
+        costs, the chance of an error), its log-odds, the answer's lead over the next
+        class, and each class's probability.
+        """
+        regret = error_cost - error_cost.diagonal()[:, None]
+        risk = (self.probabilities * regret.T[self.answers]).sum(1) / (
+            regret.max() or 1
+        )
+        chosen = self.answers[:, None] == np.arange(len(error_cost))
+        lead = self.probabilities[chosen] - (self.probabilities * ~chosen).max(axis=1)
+        columns = [risk, logit(risk.clip(_LEAST_RISK, 1 - _LEAST_RISK)), lead]
+        if len(error_cost) <= _MOST_CLASSES:
+            columns.append(self.probabilities)
+        return np.column_stack(columns)
+
+
+class FirstStage(NamedTuple):
+    """Fitted models whose mean scores the classes.
+
+    With ``error_cost``, models that have probabilities answer with the class of least
+    expected cost. Otherwise a classifier's own ``predict`` counts, threshold and all.
+    """
+
+    members: list[Any]
+    classes: NDArray[Any]
+    error_cost: NDArray[np.float64] | None
+
+    def predict(self, X: Any, device: torch.device) -> Prediction:
+        """Return the answers and probabilities for checked rows."""
+        return self._read(mean_scores(self.members, X, len(self.classes), device), X)
+
+    def _read(self, scores: NDArray[np.float64], X: Any) -> Prediction:
+        probabilities, member = softmax(scores, axis=1), self.members[0]
+        is_ours = isinstance(member, Model)
+        if self.error_cost is not None and (
+            is_ours or hasattr(member, "predict_proba")
+        ):
+            answers = (probabilities @ self.error_cost).argmin(axis=1)
+        elif is_ours:
+            answers = scores.argmax(axis=1)
+        else:
+            known = self.classes if is_frozen(member) else np.arange(len(self.classes))
+            answers = answer_codes(np.ravel(member.predict(X)), known, "estimator")
+        return Prediction(answers, probabilities)
+
+
+def encode_classes(
+    estimator: Any, labels: NDArray[Any], weight: NDArray[np.float64]
+) -> tuple[NDArray[Any], Codes]:
+    """Return the sorted classes and each row's index; a frozen model may know more."""
+    classes, truth, _ = class_target(labels, weight)
+    if not is_frozen(estimator):
+        return classes, truth
+    check_is_fitted(estimator)
+    classes = np.sort(estimator.classes_)
+    return classes, answer_codes(check_known_labels(labels, classes), classes, "y")
+
+
+def mean_scores(
+    members: list[Any], X: Any, n_outputs: int, device: torch.device
+) -> NDArray[np.float64]:
+    """Return the mean of the scores that fitted models give to checked rows."""
+    return blend_scores(Blend.mean(members, n_outputs), X, "classes", device)
+
+
+def fit_first_stage(
+    fitter: CrossFitter, given: FirstStage, truth: Codes
+) -> tuple[FirstStage, Rows, Prediction]:
+    """Return the fitted stage, and some rows with the prediction of models blind to them.
+
+    On its own training rows a classifier looks too good, and a router that learnt from
+    those would hardly ever defer.
+    """
+    X, n_classes = fitter.task.X, len(given.classes)
+    if not fitter.can.training:
+        rows = np.flatnonzero(fitter.task.weight)
+        return given, rows, given.predict(safe_indexing(X, rows), CPU)
+    one_hot = truth[:, None] == np.arange(n_classes)
+    fit = tune_penalty(fitter, RowObjective(CompSum(), one_hot, n_classes))
+    by_fold = []
+    for i, fold in enumerate(fitter.folds):
+        stage = given._replace(members=fit.fold(i).fold_mean().members)
+        scores = to_numpy(fit.fold(i).scores()).astype(np.float64)
+        by_fold.append(stage._read(scores, safe_indexing(X, fold.test)))
+    # A row that several folds hold out counts once.
+    rows, first = np.unique(fitter.held_out_rows, return_index=True)
+    held_out = Prediction(
+        *(np.concatenate(p)[first] for p in zip(*by_fold, strict=True))
+    )
+    return given._replace(members=export(fit).members), rows, held_out

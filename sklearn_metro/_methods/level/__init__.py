@@ -1,0 +1,1 @@
+"""METRO and MMO: search for the costs that serve a metric best."""

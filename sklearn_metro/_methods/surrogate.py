@@ -1,0 +1,119 @@
+"""Minimise one surrogate loss: from where to start, at which penalty, on which rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .._fitting.cross_fit import CrossFit
+from .._fitting.path import continue_from
+from .._inputs.classes import ClassTarget
+from .._inputs.folds import Fold, Rows
+from .._tensors import to_numpy
+from .._top_k import first_best
+from ..losses import Logistic, MarginLoss, MulticlassLoss
+from ..losses._surrogate import ClassLoss, multiclass_form, of_one_hot
+from ..models._objectives import MarginObjective, Objective, RowObjective
+from ..models._solver._stages import smoothed
+
+# A bounded loss pulls less than the logistic loss, so it wants a weaker penalty.
+_PENALTY_FACTORS = (10**0.5, 1.0, 10**-0.5, 0.1, 0.01)
+# So many held-out rows tell penalties apart as well as any more would.
+_AMPLE_HELD_OUT = 10_000
+# Kinks rounded off this widely favour the same penalty, and are solved much sooner.
+_SEARCH_WIDTH = 0.3
+
+
+def has_one_score(loss: MarginLoss | ClassLoss, target: ClassTarget) -> bool:
+    """Say whether the model gives a single score, and not one for each class."""
+    return isinstance(loss, MarginLoss) and len(target.classes) == 2
+
+
+def objectives(
+    loss: MarginLoss | ClassLoss, target: ClassTarget, *, searches: bool
+) -> tuple[Objective, Objective | None]:
+    """Return the loss's objective, and the convex one to start from if it needs that.
+
+    The walk over penalties takes a loss to be of order 1 with its floor at 0, which a
+    user's function need not be. So that too leaves a search to the logistic loss.
+    """
+    own: Objective
+    plain: Objective
+    if isinstance(loss, MarginLoss) and has_one_score(loss, target):
+        plain = MarginObjective.plain(np.arange(1))
+        own = plain._replace(loss=loss)
+    else:
+        # In this order the targets lie in memory as the linear solver's scores do.
+        one_hot = np.asfortranarray(target.one_hot())
+        own, plain = (
+            RowObjective(of_one_hot(multiclass_form(each)), one_hot, one_hot.shape[1])
+            for each in (loss, Logistic())
+        )
+    if searches and not isinstance(loss, MarginLoss | MulticlassLoss):
+        return own, plain
+    return own, None if getattr(loss, "convex", False) else plain
+
+
+def accuracy(target: ClassTarget, scores: Tensor, rows: Rows) -> float:
+    """Return the weighted accuracy of some rows' scores."""
+    predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
+    hits = to_numpy(predicted) == target.codes[rows]
+    return float(np.average(hits, weights=target.weight[rows]))
+
+
+def for_search(objective: Objective) -> Objective:
+    """Return the objective on which penalties are compared: one without kinks."""
+    return objective._replace(loss=smoothed(objective.loss, _SEARCH_WIDTH))
+
+
+def _is_seen(rows: Rows, fold: Fold, target: ClassTarget) -> NDArray[np.bool_]:
+    """Say for each of some rows whether the fold trains on its class."""
+    return np.isin(target.codes[rows], target.codes[fold.train])
+
+
+def tuning_folds(
+    folds: Sequence[Fold], target: ClassTarget, *, may_skip: bool
+) -> list[Fold]:
+    """Return the folds on which to choose a penalty; if ``may_skip``, just enough of them.
+
+    They hold out no row of a class that its fold does not train on. Its loss grows without
+    limit as the fit improves, and would drown all the others.
+    """
+    kept = [f._replace(test=f.test[_is_seen(f.test, f, target)]) for f in folds]
+    if not (kept := [fold for fold in kept if len(fold.test)]):
+        raise ValueError(
+            "No fold of cv holds out a class that it trains on, so nothing can be tuned. "
+            "If the rows are sorted by class, use a stratified splitter, or an integer."
+        )
+    if not may_skip:
+        return kept
+    held_out = np.cumsum([len(fold.test) for fold in kept])
+    return kept[: int(np.searchsorted(held_out, _AMPLE_HELD_OUT)) + 1]
+
+
+def continued_fit(
+    start: CrossFit, objective: Objective, target: ClassTarget
+) -> CrossFit:
+    """Fit an objective that is not convex from a convex fit; keep the most accurate."""
+    fits = continue_from(start.fitter, [objective], [start], _PENALTY_FACTORS)
+    if len(fits) == 1:  # With a given penalty, no row may be held out.
+        return fits[0]
+    rows = start.fitter.held_out_rows
+    return fits[first_best([accuracy(target, fit.scores(), rows) for fit in fits])]
+
+
+def refit_exactly(
+    fit: CrossFit, exact: Objective, convex: CrossFit | None, target: ClassTarget
+) -> CrossFit:
+    """Fit the loss itself, kinks and all, on all rows and at the penalty of a fit.
+
+    The first fold's fit is the start. If that never saw some class, the start is zero, or
+    for a loss that needs one the ``convex`` fit made anew on all rows.
+    """
+    whole, start = fit.fitter.on_all_rows(), None
+    if _is_seen(whole.folds[0].train, fit.fitter.folds[0], target).all():
+        start = fit
+    elif convex is not None:
+        (start,) = whole.fit([convex.objective], [None])
+    return whole.fit([exact._replace(alpha=fit.objective.alpha)], [start])[0]
