@@ -4,7 +4,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "_sklearn_metro_format"
 
 
@@ -12,7 +12,7 @@ class Saveable(BaseEstimator):
     """An estimator whose pickled state says which format it is in.
 
     A change to what is stored raises ``FORMAT`` and adds its migration to
-    ``__setstate__``.
+    ``_migrate``.
     """
 
     def __getstate__(self) -> dict[str, Any]:
@@ -28,3 +28,8 @@ class Saveable(BaseEstimator):
                 "sklearn_metro to load it."
             )
         super().__setstate__(state)
+        if saved < FORMAT:
+            self._migrate(saved)
+
+    def _migrate(self, saved: int) -> None:
+        """Add what the state of an older format lacks."""

@@ -16,6 +16,8 @@ from ._tensors import CPU, row_blocks, take, to_numpy, to_tensor
 
 # Up to this k, taking the maximum k times is faster than ``torch.topk``.
 _FEW = 16
+# Up to this many gains, sorting them all in NumPy is faster than any top-k in torch.
+_FEW_GAINS = 4096
 
 
 def best_positions(scores: Tensor, k: int) -> Tensor:
@@ -196,6 +198,13 @@ def rank_labels(
     """Return each row's k labels, best first, for an array or a canonical CSR matrix."""
     n_rows, n_labels = matrix.shape
     dtype = gain_dtype(matrix, device)
+    if n_rows * n_labels <= _FEW_GAINS and device.type == "cpu":
+        # The same products and sums, and the same ties, without torch's cost for a call.
+        gains = matrix.toarray() if sparse.issparse(matrix) else matrix
+        gains = gains.astype(np.float32 if dtype == torch.float32 else np.float64)
+        gains *= 1 if slopes is None else slopes.astype(gains.dtype)
+        gains += 0 if offsets is None else offsets.astype(gains.dtype)
+        return np.argsort(-gains, axis=1, kind="stable")[:, :k]
     rule = TopKRule(
         to_tensor(np.ones(n_labels) if slopes is None else slopes, dtype, device),
         to_tensor(np.zeros(n_labels) if offsets is None else offsets, dtype, device),

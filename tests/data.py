@@ -1,6 +1,7 @@
 """Small problems that several test modules share."""
 
 import numpy as np
+from scipy.special import expit, softmax
 from sklearn.model_selection import KFold
 
 
@@ -50,3 +51,20 @@ def matching_folds(repeats):
         tuple(np.flatnonzero(np.isin(origin, rows)) for rows in fold) for fold in folds
     ]
     return folds, repeated
+
+
+def known_classes(n_samples, n_classes=2, seed=0):
+    """Return rows, ever rarer classes, and the true probabilities, which are a softmax."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_samples, 4))
+    truth = softmax(1.5 * X[:, :n_classes] - 3 * np.linspace(0, 1, n_classes), axis=1)
+    y = (rng.random((n_samples, 1)) > truth.cumsum(axis=1)).sum(axis=1)
+    return X, y, truth
+
+
+def known_labels(n_samples, seed=0):
+    """Return rows, ever rarer labels, and their true marginals."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_samples, 4))
+    truth = expit(2 * X - np.array([0.5, 2, 3, 4.5]))
+    return X, (rng.random(truth.shape) < truth).astype(int), truth

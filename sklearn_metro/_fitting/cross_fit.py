@@ -10,11 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._inputs.folds import Fold, Rows
+from .._inputs.folds import Fold, Rows, slights_rows
 from .._inputs.seeds import child_seed
 from .._tensors import row_blocks, to_tensor
 from ..models._base import Blend, Job, Model, Trainer
 from ..models._objectives import Objective, Task
+
+#: True, False or "auto".
+Refit = bool | str
+
+
+def refit_if_cheap(model: Model) -> Refit:
+    """Prefer one model trained on all rows, except where it needs rows to stop on."""
+    return "auto" if model._can.early_stopping else True
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +71,16 @@ class CrossFit:
         fitter = self.fitter
         if not fitter.refits:
             return self.states
-        return fitter.on_all_rows().fit([self.objective], [self])[0].states
+        sizes = [fitter.task.weight[fold.train].sum() for fold in fitter.folds]
+        start = self.fold(fitter.trainer.refit_start(self.states, sizes))
+        return fitter.on_all_rows().fit([self.objective], [start])[0].states
 
 
 class CrossFitter:
     """Runs a model's objectives over one fixed list of folds.
 
-    ``refit`` says whether a fit that is kept is trained once more, on all rows.
+    ``refit`` says whether a fit that is kept is trained once more, on all rows. "auto"
+    does so if the mean of the fold models would slight some rows.
     """
 
     def __init__(
@@ -79,7 +90,7 @@ class CrossFitter:
         folds: Sequence[Fold],
         seed: int,
         *,
-        refit: bool = False,
+        refit: Refit = "auto",
     ) -> None:
         self.model, self.can, self.task = model, model._can, task
         self.folds, self.seed, self.refit = folds, seed, refit
@@ -97,7 +108,11 @@ class CrossFitter:
     @property
     def refits(self) -> bool:
         """Whether a fit that is kept has yet to be trained on all rows."""
-        return self.refit and len(self.folds[0].test) > 0
+        if not (self.can.training and len(self.folds[0].test)):
+            return False
+        if self.refit == "auto":
+            return slights_rows(self.folds, self.task.weight)
+        return bool(self.refit)
 
     @property
     def held_out_rows(self) -> Rows:

@@ -95,11 +95,15 @@ class LabelCalibration:
         #: The prior log-odds; a constant label's lie beyond the rarest's.
         self.prior_scores = constant_scores(priors, 1 / priors[priors > 0].min())
 
+    def by_label(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return the slope of each label's own score, and its shift."""
+        own, _, _, prior, product, intercept = self.coefficients.tolist()
+        return own + product * self.prior_scores, intercept + prior * self.prior_scores
+
     def log_odds(self, scores: RowScores) -> NDArray[Any]:
         """Return the recalibrated log-odds of the scored labels."""
-        own, log_sum, largest, prior, product, intercept = self.coefficients.tolist()
-        slopes = own + product * self.prior_scores
-        shifts = intercept + prior * self.prior_scores
+        slopes, shifts = self.by_label()
+        log_sum, largest = self.coefficients[1:3].tolist()
         dtype = scores.scores.dtype
         result = scores.scores * slopes.astype(dtype)[scores.labels]
         result += shifts.astype(dtype)[scores.labels]
@@ -142,10 +146,25 @@ def calibrate_labels(
     )
     if fewer < _LEAST_POSITIVES:
         terms[:, 1:] = 0
+    elif fitter.refits and (calibration.constant & (task.priors > 0)).any():
+        # A label that is always on rules the row's summaries, and a refit rescales it.
+        terms[:, 1:3] = 0
     calibration.coefficients = fit_logistic(
         terms, positive[row, column], counts[row] / rate, fitter.seed
     )
     return calibration
+
+
+def calibrate_each_label(
+    fitter: CrossFitter, scores: RowScores, *, are_log_odds: bool
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return each label's slope and shift, where its own score alone must decide."""
+    nothing = np.zeros_like(scores.largest)
+    alone = scores._replace(log_sum=nothing, largest=nothing)
+    slopes, shifts = calibrate_labels(
+        fitter, alone, are_log_odds=are_log_odds
+    ).by_label()
+    return slopes.clip(min=1e-6), shifts
 
 
 def _sample_pairs(

@@ -120,7 +120,10 @@ def column_answers(
     table: Any, position: int, classes: NDArray[Any], name: str
 ) -> Codes:
     """Return the answers in one column."""
-    column = safe_indexing(as_table(table), [position], axis=1)
+    table = as_table(table)
+    if isinstance(table, np.ndarray):  # scikit-learn's indexing is slow beside one row.
+        return answer_codes(np.asarray(table)[:, position], classes, name)
+    column = safe_indexing(table, [position], axis=1)
     return answer_codes(dense(column)[:, 0], classes, name)
 
 
@@ -192,7 +195,7 @@ def numbered(n_experts: int) -> list[str]:
 
 def answer_codes(answers: NDArray[Any], classes: NDArray[Any], name: str) -> Codes:
     """Return each answer's index among the classes; NaN, None and NA are missing."""
-    if answers.dtype == object:
+    if answers.dtype == object or len(answers) < 100:
         values, inverse = answers.tolist(), np.arange(len(answers))
     else:
         distinct, inverse = np.unique(answers, return_inverse=True)

@@ -38,8 +38,16 @@ def check_numeric_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> 
     Feature names and their number are stored on ``estimator`` if ``reset``, and are
     compared with the stored ones otherwise.
     """
-    # Converting takes longer than scoring a row does.
+    # Converting, or looking for names, takes longer than scoring a row does.
     is_ready = type(X) is np.ndarray and X.ndim > 1 and X.size and X.dtype in _DTYPES
+    is_unnamed = not (reset or hasattr(estimator, "feature_names_in_"))
+    if (
+        is_ready
+        and is_unnamed
+        and X.shape[1:] == (getattr(estimator, "n_features_in_", 0),)
+    ):
+        _check_range(X)
+        return X
     try:
         X = validate_data(
             estimator,
@@ -121,11 +129,15 @@ def as_floats(
         raise ValueError(f"{name} must {must}: {error}.") from error
 
 
-def check_probabilities(name: str, low: float, high: float) -> None:
-    """Refuse values from ``low`` to ``high`` that are not all probabilities."""
+def check_probabilities(name: str, low: float, high: float, cure: str = "") -> None:
+    """Refuse values from ``low`` to ``high`` that are not all probabilities.
+
+    ``cure`` continues the advice with another way out.
+    """
     # Single precision can leave a probability a hair above 1.
     if not (low >= 0 and high <= 1 + 1e-5):
         raise ValueError(
             f"{name} must hold probabilities in [0, 1], but has the value "
-            f"{low if low < 0 else high:g}. Pass logits through scipy.special.expit first."
+            f"{low if low < 0 else high:g}. Pass logits through scipy.special.expit "
+            f"first{cure}."
         )

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,3 +60,15 @@ def dealt_folds(rows: Rows, dealt: NDArray[Any]) -> list[Fold]:
     if len(rows) > _MANY_ROWS and rows[-1] < 2**31:
         rows = rows.astype(np.int32)
     return [Fold(rows[dealt != fold], rows[dealt == fold]) for fold in np.unique(dealt)]
+
+
+def slights_rows(folds: Sequence[Fold], weight: NDArray[np.float64]) -> bool:
+    """Say whether some rows are trained on by fewer folds than others.
+
+    The mean of the fold models then slights them, as it does the newest rows of folds in
+    time order.
+    """
+    counts = np.zeros(len(weight), np.min_scalar_type(len(folds)))
+    for fold in folds:
+        counts[fold.train] += 1
+    return bool(np.ptp(counts[weight > 0]))

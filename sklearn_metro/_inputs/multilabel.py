@@ -100,5 +100,10 @@ def check_marginals(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
     X = check_numeric_features(estimator, X, reset=reset)
     values = X.data if sparse.issparse(X) else X
     name = "With estimator='precomputed', X"
-    check_probabilities(name, values.min(initial=0), values.max(initial=0))
+    check_probabilities(
+        name,
+        values.min(initial=0),
+        values.max(initial=0),
+        ", or use estimator='precomputed_scores'",
+    )
     return X

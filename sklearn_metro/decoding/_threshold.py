@@ -118,7 +118,10 @@ def _sorted_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> Curve:
     above = torch.cat([scores[:1] + padding, scores])
     below = torch.cat([scores, scores[-1:] - padding])
     # Equal rows can differ by rounding; a cut between them would not hold in predict.
-    rounding = 1e-10 * (above.abs() + scores.abs().mean())
+    # The usual size of a score leaves out the ends, where one outlier would set it.
+    n_ends = min(len(scores) // 100 + 1, (len(scores) - 1) // 2)
+    usual = scores[n_ends : len(scores) - n_ends].abs().mean()
+    rounding = 1e-10 * (above.abs() + usual)
     distinct = torch.nonzero(above - below > rounding).squeeze(1)
     tp, fp = tp[distinct], fp[distinct]
     thresholds = (above[distinct].to(weight.dtype) + below[distinct]) / 2

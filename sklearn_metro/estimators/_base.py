@@ -8,13 +8,14 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import torch
+from sklearn.base import clone
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._compat import HasMethods, Interval, Options, RealNotInt, fit_context
 from .._fitting import progress
-from .._fitting.cross_fit import CrossFitter
+from .._fitting.cross_fit import CrossFitter, Refit
 from .._inputs.cv import make_folds
 from .._inputs.folds import Fold
 from .._inputs.seeds import RandomStateLike, get_seed
@@ -93,6 +94,8 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
     random_state: RandomStateLike
     n_jobs: int | None
     estimators_: list[Any]
+    #: What X holds, if there are no fitted models.
+    _given_ = "precomputed"
     #: The parameters that hold a model, and for which None means a linear one.
     _model_parameters: ClassVar[tuple[str, ...]] = ("estimator",)
 
@@ -134,6 +137,40 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         return self.estimators_[0]
 
     @property
+    def _members(self) -> list[Any]:
+        """The members of the fitted blend."""
+        return self.estimators_ or [self._given_]
+
+    @_members.setter
+    def _members(self, members: list[Any]) -> None:
+        if isinstance(members[0], str):
+            self._given_, members = members[0], []
+        self.estimators_ = members
+
+    def _check_fitted(self) -> None:
+        # scikit-learn's check builds the tags, which takes as long as scoring a row.
+        if not hasattr(self, "estimators_"):
+            check_is_fitted(self, "estimators_")
+
+    def _copy(self) -> Self:
+        """Return a copy that shares the fitted models, which nothing changes."""
+        new = copy(self)
+        for name in self._model_parameters:
+            setattr(new, name, clone(getattr(self, name), safe=False))
+        return new
+
+    def _saved(self, name: str, needed_by: str) -> Any:
+        """Return a part of the fitted state that release 0.1 did not keep."""
+        self._check_fitted()
+        if (part := getattr(self, name)) is None:
+            raise ValueError(
+                f"{needed_by} needs what the held-out rows showed, but this "
+                f"{type(self).__name__} was saved by sklearn_metro 0.1, which did not keep "
+                "that. A new fit is needed."
+            )
+        return part
+
+    @property
     def _cv(self) -> Any:
         """The ``cv`` to use; None is the estimator's default, as in scikit-learn."""
         if self.cv is not None:
@@ -170,10 +207,22 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         return make_folds(cv, task.X, y, task.weight, groups=groups, seed=self._seed)
 
     def _fitter(
-        self, model: Model, task: Task, folds: Sequence[Fold], *, refit: bool = False
+        self, model: Model, task: Task, folds: Sequence[Fold], *, refit: Refit = "auto"
     ) -> CrossFitter:
         """Return what trains the model on these folds."""
-        return CrossFitter(model, task, folds, self._seed, refit=refit)
+        return CrossFitter(
+            model, task, folds, self._seed, refit=self._refit(model, refit)
+        )
+
+    def _refit(self, model: Model, refit: Refit = "auto") -> Refit:
+        """Settle the one case in which "auto" leaves a model to slight some rows.
+
+        A share that is held out at random, for a network to stop on, is how users ask for
+        a single training.
+        """
+        is_share = isinstance(self._cv, Real) and not isinstance(self._cv, Integral)
+        trains_once = is_share and model._can.early_stopping
+        return False if refit == "auto" and trains_once else refit
 
     @property
     def _seed(self) -> int:
@@ -189,8 +238,8 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         try:
-            given = None if isinstance(self.estimator, str) else self.estimator
-            tags.input_tags = copy(resolve_model(given)._input_tags())
+            model = resolve_model(self.estimator, precomputed=True)
+            tags.input_tags = copy(model._input_tags())
         except TypeError:  # Tags are read before fit, which explains what is wrong.
             return tags
         return tags

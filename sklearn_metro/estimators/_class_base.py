@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from .._inputs.labels import check_known_labels, check_labels, distinct_labels
 from .._inputs.weights import check_length, check_sample_weight
@@ -32,17 +31,17 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
 
     def _store_blend(self, blend: Blend) -> None:
         """Keep an exported blend to predict with."""
-        self.estimators_, self._weights_, offset = blend
+        self._members, self._weights_, offset = blend
         self._offset_ = offset if len(offset) > 1 else float(offset[0])
 
     def _blend(self) -> Blend:
-        check_is_fitted(self, "estimators_")
+        self._check_fitted()
         offset = np.atleast_1d(self._offset_)
-        return Blend(self.estimators_, self._weights_, offset)
+        return Blend(self._members, self._weights_, offset)
 
-    def _scores(self, X: Any) -> NDArray[np.float64]:
-        """Check X, and return the blend's scores, of shape (n_samples, n_outputs)."""
-        blend = self._blend()
+    def _scores(self, X: Any, blend: Blend | None = None) -> NDArray[np.float64]:
+        """Check X, and return the scores of the stored blend or of another, in columns."""
+        blend = blend or self._blend()
         X = check_fitted_features(blend, self, X)
         outputs: Outputs = "classes" if len(blend.offset) > 1 else "binary"
         return blend_scores(blend, X, outputs, self._prediction_device())

@@ -1,9 +1,7 @@
 """TwoStageDeferral."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -11,10 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
-from .._compat import Interval, StrOptions, safe_indexing
+from .._compat import Interval, StrOptions, check_parameters, safe_indexing
 from .._fitting import progress
+from .._fitting.cross_fit import refit_if_cheap
 from .._inputs.actions import (
     Prices,
     check_abstain_label,
@@ -24,7 +22,7 @@ from .._inputs.actions import (
     check_fees,
     with_abstain_label,
 )
-from .._inputs.experts import MISSING, Codes, answer_codes
+from .._inputs.experts import Codes, answer_codes
 from .._inputs.folds import hold_out_fewer
 from .._inputs.labels import check_known_labels, check_labels
 from .._inputs.seeds import RandomStateLike
@@ -33,33 +31,27 @@ from .._methods.deferral.experts import Experts
 from .._methods.deferral.features import NO_READER, learn_features
 from .._methods.deferral.first_stage import (
     FirstStage,
-    Prediction,
     encode_classes,
     fit_first_stage,
 )
-from .._methods.deferral.log import Log, errors_and_costs, folds_within
-from .._methods.deferral.router import Router, RouterSearch
+from .._methods.deferral.log import Log, folds_within
+from .._methods.deferral.price import Referrals, set_price
+from .._methods.deferral.router import fit_router
 from .._methods.deferral.system import Budget, System
 from .._tensors import CPU, DeviceLike, resolve_device
 from ..decoding._routing import (
     Actions,
     Gains,
     best_actions,
-    budget_price,
-    caution_price,
-    share_at_price,
 )
 from ..losses._multiclass import CompSumLike, get_comp_sum
-from ..metrics._deferral import Outcome, action_report, measure_outcome
+from ..metrics._deferral import Outcome, measure_outcome
 from ..models._base import Model
-from ..models._objectives import Task
 from ..models._resolve import require, resolve_model
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 
-# How far over the budget the kept models may go on the training rows, by chance.
-_BUDGET_SLACK = 0.01
-# How far their share of deferred rows may always be from the report's without a warning.
-_SHARE_TOLERANCE = 0.05
+# Without a budget, this many rows are scored once more, in case one is set later.
+_ROWS_FOR_TIES = 5000
 
 
 class TwoStageDeferral(ClassifierMixin, ModelEstimator):
@@ -216,6 +208,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
     routers_: dict[str, list[Any]]
     _labels_: NDArray[Any]
     _system_: dict[str, Any]
+    _summary_: list[tuple[Any, ...]] | None
 
     def __init__(
         self,
@@ -300,7 +293,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             folds = hold_out_fewer(folds, checked[0].size, seed)
 
         with progress.step("first stage"):
-            refit = not model._can.early_stopping
+            refit = refit_if_cheap(model)
             fitter = self._fitter(
                 model, replace(task, classes=classes), folds, refit=refit
             )
@@ -320,73 +313,77 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
                 )
             folds = folds_within(folds, rows, len(truth), seed)
             log = Log(truth[rows], prediction, answers, features, weight[rows], folds)
-            refitted = partial(stage.predict, X_log, device or CPU)
-            fitted, budget, price = self._fit_router(
-                router, task, log, prices, refitted, seed
+            fitted, least_price, held_out = fit_router(
+                router,
+                task,
+                log,
+                prices,
+                get_comp_sum(self.loss),
+                self.setting,
+                self.router_input,
+                seed,
             )
-        self._store(System(stage, experts, prices, fitted, reader, budget, price))
+
+        step = 1 if self.budget else -(-len(rows) // _ROWS_FOR_TIES)
+        some = np.arange(0, len(rows), step)
+        predictions = [prediction.of_rows(some)]
+        if model._can.training:
+            predictions.append(stage.predict(safe_indexing(X_log, some), device or CPU))
+        features = None if features is None else features[some]
+        trained = [
+            Referrals.of(
+                fitted.gains(each, prices, features, device or CPU), log.weight[some]
+            )
+            for each in predictions
+        ]
+        self._summary_ = [tuple(r.binned(least_price)) for r in (held_out, *trained)]
+
+        self.router_input_ = "all" if "all" in fitted.parts else "confidence"
+        reader = reader if self.router_input_ == "all" else NO_READER
+        self.classes_, self.estimators_ = classes, stage.members
+        self.routers_ = fitted.parts
+        budget = Budget(None, least_price)
+        system = System(stage, experts, prices, fitted, reader, budget, least_price)
+        self._set_budget(system, held_out, trained)
         return self
 
-    def _fit_router(
-        self,
-        model: Model,
-        task: Task,
-        log: Log,
-        prices: Prices,
-        refitted: Callable[[], Prediction],
-        seed: int,
-    ) -> tuple[Router, Budget, float]:
-        """Return the router, the budget and the price of deferring, and report on them."""
-        errors, costs = errors_and_costs(log, prices.error_cost, seed)
-        costs = prices.of_actions(costs)
-        confidence = log.prediction.confidence(prices.error_cost)
-        task = replace(task, X=confidence, weight=log.weight)
-        router, rows, gains = RouterSearch(model, task, log, costs, seed).run(
-            get_comp_sum(self.loss), self.setting == "score_based", self.router_input
-        )
-        gains, costs, weight = prices.open_gains(gains), costs[rows], log.weight[rows]
-        price = caution_price(gains, costs, weight)
-        budget, final = Budget(self.budget, price), None
-        if self.budget is not None:
-            price = max(price, budget_price(gains, weight, self.budget))
-            # Rows that tie, as in the leaves of a tree, cross a price all together. So
-            # the models that are kept must respect it too, not just those of the folds.
-            for prediction in (log.prediction, refitted()) if self.budget else ():
-                final = router.gains(
-                    prediction, prices, log.features, task.device or CPU
-                )
-                limit = self.budget + _BUDGET_SLACK
-                price = max(price, budget_price(final, log.weight, limit))
-        self.report_ = action_report(
-            self.actions_.tolist(),
-            best_actions(gains - price),
-            weight,
-            costs=costs,
-            errors=prices.with_abstention(errors[rows], np.nan),
-            logged=prices.with_abstention(log.answers[rows] != MISSING, True),
-        )
-        if final is not None:
-            self._warn_of_ties(*share_at_price(final, log.weight, price))
-        return router, budget, price
+    def _set_budget(
+        self, system: System, held_out: Referrals, trained: list[Referrals]
+    ) -> None:
+        """Keep the system, at the price that ``budget`` demands, and report on it."""
+        budget = system.budget._replace(share=self.budget)
+        self.price_ = set_price(held_out, trained, *budget)
+        self.report_ = held_out.report(self.actions_.tolist(), self.price_)
+        self._system_ = system._replace(budget=budget, price=self.price_).to_state()
 
-    def _warn_of_ties(self, share: float, tied: float) -> None:
-        """Warn if the kept models pass on another share of rows than the report says.
+    def retune(self, *, budget: float | None) -> Self:
+        """Return a copy that keeps another budget, without data or training.
 
-        A smaller share counts only if a block of ties can explain it, since a flexible
-        classifier is surer of its training rows than of new ones.
+        The models stay, and the price of deferring is set anew from a binned summary of
+        the held-out rows. Read more in the :ref:`guide <retuning>`.
+
+        Parameters
+        ----------
+        budget : float or None
+            The largest share of rows to pass on, from 0 to 1; None for no limit.
+
+        Returns
+        -------
+        TwoStageDeferral
+            A new fitted system, whose ``price_`` and ``report_`` follow.
         """
-        reported = 1 - self.report_["share"][0]
-        tolerance = max(_SHARE_TOLERANCE, max(share, reported) / 3)
-        if share - reported > tolerance or (
-            reported - share > tolerance and share + tied >= reported
-        ):
-            warnings.warn(
-                f"The fitted models pass on {share:.1%} of the training rows, but report_ "
-                f"says {reported:.1%}. Rows that tie, as in the leaves of a tree, cross "
-                "the budget's price together. Use assign, which splits them, or a first "
-                "stage with finer probabilities.",
-                stacklevel=2,
-            )
+        held_out, *trained = (
+            Referrals(*part) for part in self._saved("_summary_", "retune")
+        )
+        new = self._copy()
+        new.budget = budget
+        check_parameters(new)
+        new._set_budget(System.from_state(self._system_), held_out, trained)
+        return new
+
+    def _migrate(self, saved: int) -> None:
+        if hasattr(self, "estimators_"):
+            self._summary_ = None
 
     def _check_models(
         self, weighted: bool, device: torch.device | None
@@ -441,17 +438,9 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             self.abstain_cost,
         )
 
-    def _store(self, system: System) -> None:
-        self.router_input_ = "all" if "all" in system.router.parts else "confidence"
-        if self.router_input_ == "confidence":
-            system = system._replace(reader=NO_READER)
-        self.classes_, self.estimators_ = system.stage.classes, system.stage.members
-        self.routers_, self.price_ = system.router.parts, system.price
-        self._system_ = system.to_state()
-
     def _fitted(self) -> tuple[System, Model]:
         """Return the system, and a model that checks X as the fitted first stage does."""
-        check_is_fitted(self, "estimators_")
+        self._check_fitted()
         return System.from_state(self._system_), resolve_model(self.estimators_[0])
 
     def route(self, X: Any, *, available: ArrayLike | None = None) -> Actions:

@@ -6,14 +6,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from .._compat import StrOptions
 from .._fitting import progress
+from .._fitting.cross_fit import Refit
+from .._fitting.label_calibration import IDENTITY
 from .._inputs.features import dense
 from .._inputs.multilabel import check_marginals
-from .._inputs.ranking import check_column_order
 from .._inputs.seeds import RandomStateLike
 from .._methods.label_sets.encodings import ENCODINGS, Encoding
 from .._methods.label_sets.search import (
@@ -42,12 +42,13 @@ class ExampleFClassifier(LabelSetEstimator):
 
     Parameters
     ----------
-    estimator : model, skorch net, classifier or "precomputed", default=None
+    estimator : model, skorch net, classifier or str, default=None
         What estimates the probabilities; None means
         :class:`~sklearn_metro.models.LinearModel`. A scikit-learn classifier is fitted
         once if it is multi-label, and otherwise once for each output. A
         ``FrozenEstimator`` gives the labels' probabilities, and with "precomputed" X
-        holds them, dense or sparse.
+        holds them, dense or sparse. With "precomputed_scores", X holds logits or other
+        scores, which are recalibrated.
     metric : str or metric object, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", or such an object. With at most 12
         labels, any metric of the counts, such as "mcc". The decoder reads it at
@@ -63,8 +64,8 @@ default="auto"
         and keeps it if it is a standard error better on held-out rows.
     cv : int, float, splitter or iterable of (train, test), default=5
         The folds on which the penalty, the recalibration and the method are chosen, and
-        whose models are averaged: a number of stratified folds, a share of rows to hold
-        out once, or the folds themselves.
+        whose models are :ref:`averaged or refitted <refit>`: a number of stratified folds,
+        a share of rows to hold out once, or the folds themselves.
     zero_division : {0.0, 1.0}, default=0.0
         The score of a row with no true and no predicted label, for the decoder and for
         :meth:`score` alike. With 0, predicting nothing never helps.
@@ -85,9 +86,11 @@ default="auto"
         For each "method" tried, its held-out "score" and "n_outputs". Empty arrays for
         "precomputed".
     estimators_ : list
-        The fitted models, whose mean scores the outputs; none for "precomputed".
+        The fitted models, whose mean scores the outputs; none if X is precomputed.
     estimator_ : model
         The fitted model, if there is just one.
+    feature_importances_ : ndarray of shape (n_features,)
+        The mean of the models' own, if they have any.
     classes_ : ndarray of shape (n_labels,)
         The labels' column numbers; 0 and 1 for a single label.
     label_names_ : ndarray of shape (n_labels,) or None
@@ -182,27 +185,27 @@ default="auto"
         """
         return self._fit(X, y, sample_weight, groups)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, refit: Refit = "auto"
+    ) -> Self:
         """Fit, within the ``fit`` of this estimator or of one that hands over to it."""
         metric, labels = get_metric(self.metric), self._check_labels(y)
-        model = None if self._is_precomputed else resolve_label_model(self.estimator)
+        model = resolve_label_model(self.estimator)
         names = choose_methods(self.method, metric, model, labels.shape[1])
+        task = self._label_task(model, X, labels, sample_weight, self.label_names_)
         attempts, weight = [], np.empty(0)
-        if model is None:
-            if self.label_names_ is not None:
-                check_column_order(X, self.label_names_)
-            self._precomputed_task(X, labels, sample_weight)
+        if self._is_precomputed:
+            self.estimators_, self._calibration_ = [], IDENTITY.copy()
             self.method_, self._outputs_ = names[0], np.arange(self.n_labels_)
             self._output_priors_, self._allows_empty_ = self.label_priors_.copy(), True
         else:
-            task = self._label_task(model, X, labels, sample_weight)
             folds = self._label_folds(model, task, labels, groups, self.n_labels_)
-            fitter = self._fitter(model, task, folds)
+            fitter = self._fitter(model, task, folds, refit=refit)
             with progress.step("methods"):
                 attempts = try_methods(names, fitter, metric, self.zero_division)
             weight = task.weight[fitter.held_out_rows]
             self.method_, fitted, _ = best_attempt(attempts, weight)
-            self.estimators_, self._outputs_ = fitted.members, fitted.encoding.outputs
+            self._members, self._outputs_ = fitted.members, fitted.encoding.outputs
             self._output_priors_ = fitted.calibration.priors
             self._calibration_ = fitted.calibration.coefficients
             self._allows_empty_ = has_empty_rows(labels, task.weight)
@@ -279,20 +282,20 @@ default="auto"
         return self._average_score(X, y, sample_weight, "samples")
 
     def _encoding(self) -> Encoding:
-        check_is_fitted(self, "method_")
+        self._check_fitted()
         return ENCODINGS[self.method_](self._outputs_, self.n_labels_)
 
     def _probabilities(self, X: Any) -> Iterator[Tensor]:
         """Yield the outputs' probabilities for blocks of rows, on the device."""
         device = self._prediction_device()
         dtype = torch.float32 if device.type == "mps" else torch.float64
-        if not self.estimators_:
+        if self._holds_marginals:
             X = check_marginals(self, X, reset=False)
             for rows in row_blocks(X.shape[0], BLOCK_SCORES // self.n_labels_):
                 yield to_tensor(dense(X[rows]), dtype, device)
             return
         calibration = self._calibration(self._output_priors_)
-        fitted = SetModel(self._encoding(), self.estimators_, calibration)
-        mean = Blend.mean(self.estimators_, len(self._output_priors_))
+        fitted = SetModel(self._encoding(), self._members, calibration)
+        mean = Blend.mean(self._members, len(self._output_priors_))
         for scores in self._score_blocks(mean, X, fitted.encoding.kind):
             yield fitted.probabilities(scores).to(device, dtype)

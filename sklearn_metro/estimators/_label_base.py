@@ -9,19 +9,18 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from .._compat import safe_indexing
 from .._fitting.label_calibration import (
-    IDENTITY,
     LabelCalibration,
 )
 from .._inputs.folds import Fold, hold_out_fewer
 from .._inputs.memory import check_memory
-from .._inputs.multilabel import check_label_matrix, check_marginals, check_same_labels
+from .._inputs.multilabel import check_label_matrix, check_same_labels
 from .._inputs.nested import is_frozen
+from .._inputs.ranking import check_column_order
 from .._inputs.weights import check_length, count_rows
-from .._tensors import BLOCK_SCORES, resolve_device, row_blocks
+from .._tensors import BLOCK_SCORES, row_blocks
 from ..metrics import metric_score
 from ..metrics._names import MetricLike
 from ..models._base import Blend, Model
@@ -29,7 +28,9 @@ from ..models._objectives import Outputs, Task
 from ..models._resolve import (
     blend_scores,
     check_fitted_features,
+    mean_importances,
 )
+from ..models._wrapped._scores import check_width
 from ._base import ModelEstimator
 
 
@@ -43,36 +44,37 @@ class LabelEstimator(ClassifierMixin, ModelEstimator):
     _calibration_: NDArray[np.float64]
 
     @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """The mean of the models' importances, if they have any."""
+        self._check_fitted()
+        return mean_importances(self.estimators_, getattr(self, "_weights_", None))
+
+    @property
     def _is_precomputed(self) -> bool:
+        """Whether X holds marginals, which need no model and no recalibration."""
         return isinstance(self.estimator, str) and self.estimator == "precomputed"
 
+    @property
+    def _holds_marginals(self) -> bool:
+        """Whether that was so in ``fit``."""
+        return not self.estimators_ and self._given_ == "precomputed"
+
     def _label_task(
-        self, model: Model, X: Any, labels: Any, sample_weight: Any
+        self, model: Model, X: Any, labels: Any, sample_weight: Any, names: Any
     ) -> Task:
         """Check the model and the rows, and store what is known of the checked labels."""
-        return self._with_labels(self._check_data(model, X, sample_weight), labels)
-
-    def _precomputed_task(self, X: Any, labels: Any, sample_weight: Any) -> Task:
-        """Do the same where X holds the marginals, and there is no model to store."""
-        device, X = resolve_device(self.device), check_marginals(self, X, reset=True)
-        task = self._with_labels(self._task(X, sample_weight, device), labels)
-        if X.shape[1] != self.n_labels_:
-            raise ValueError(
-                f"With estimator='precomputed', X needs one column for each of the "
-                f"{self.n_labels_} labels, but it has {X.shape[1]}."
-            )
-        self.estimators_, self._calibration_ = [], IDENTITY.copy()
-        return task
-
-    def _with_labels(self, task: Task, labels: Any) -> Task:
+        task = replace(self._check_data(model, X, sample_weight), labels=labels.tocsc())
         check_length("Y", labels.shape[0], len(task.weight))
-        task = replace(task, labels=labels.tocsc())
         self.n_labels_, self.label_priors_ = task.n_labels, task.priors
         if not self.label_priors_.any():
             raise ValueError(
                 "Y has only one class: no row that has weight has any label. Training "
                 "needs some positives."
             )
+        if isinstance(self.estimator, str):
+            check_width(self.estimator, task.X, "labels", self.n_labels_)
+            if names is not None:
+                check_column_order(X, names)
         return task
 
     def _label_folds(
@@ -87,12 +89,12 @@ class LabelEstimator(ClassifierMixin, ModelEstimator):
 
     def _calibration(self, priors: NDArray[np.float64]) -> LabelCalibration:
         """Return the fitted recalibration, of outputs that have these priors."""
-        trained = not is_frozen(self.estimators_[0])
+        trained = bool(self.estimators_) and not is_frozen(self.estimators_[0])
         return LabelCalibration(priors, self._calibration_, trained=trained)
 
     def _check_output(self, X: Any, *, may_be_sparse: bool = False) -> None:
         """Refuse to give a value for each row of X and each label, if that cannot fit."""
-        check_is_fitted(self, "n_labels_")
+        self._check_fitted()
         n_rows = X.shape[0] if getattr(X, "shape", ()) else 0
         n_values = n_rows * self.n_labels_
         if n_values > BLOCK_SCORES and not (may_be_sparse and self.sparse_output_):

@@ -8,18 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from .._compat import Interval, StrOptions
 from .._fitting import progress
-from .._fitting.label_calibration import RowScores
+from .._fitting.label_calibration import IDENTITY, RowScores
 from .._fitting.labels import fit_marginals
 from .._inputs.features import dense
 from .._inputs.folds import Rows
 from .._inputs.labels import check_known_labels
 from .._inputs.multilabel import check_label_matrix, check_marginals, check_same_labels
 from .._inputs.nested import fitted_attribute, is_frozen
-from .._inputs.ranking import check_column_order, check_k, check_ranked_target, one_hot
+from .._inputs.ranking import check_k, check_ranked_target, one_hot
 from .._inputs.seeds import RandomStateLike
 from .._inputs.weights import (
     as_row_counts,
@@ -64,12 +63,13 @@ class MacroAtKClassifier(LabelEstimator):
 
     Parameters
     ----------
-    estimator : model, skorch net, classifier or "precomputed", default=None
+    estimator : model, skorch net, classifier or str, default=None
         The model of the marginals. None means :class:`~sklearn_metro.models.LinearModel`.
         It can be another of our models, or any scikit-learn classifier, which is fitted
         once for each label unless it is multi-label itself. A ``FrozenEstimator`` is not
-        refitted, and "precomputed" means that X holds the marginals, dense or sparse;
-        for these two, fit on rows that the model has not seen.
+        refitted. "precomputed" means that X holds the marginals, dense or sparse, and
+        "precomputed_scores" that it holds logits or other scores, which are recalibrated.
+        For these three, fit on rows that the model has not seen.
     k : int, default=1
         The number of labels for each row.
     metric : str, metric object, callable or dict, default="f1"
@@ -100,7 +100,8 @@ class MacroAtKClassifier(LabelEstimator):
     cv : int, float, splitter or iterable of (train, test), default=3
         The folds that give held-out marginals: a number of shuffled, stratified folds,
         a share of rows to hold out once, or the folds themselves. The fold models are
-        averaged. It is not used with a frozen model or precomputed marginals.
+        :ref:`averaged or refitted <refit>`. It is not used with a frozen model or a
+        precomputed X.
     zero_division : {0.0, 1.0}, default=0.0
         What a label or a row whose denominator is 0 counts for, in :meth:`score` and in
         the held-out scores by which the rule is chosen.
@@ -116,6 +117,8 @@ class MacroAtKClassifier(LabelEstimator):
 
     Attributes
     ----------
+    feature_importances_ : ndarray of shape (n_features,)
+        The mean of the models' own, if they have any.
     classes_ : ndarray of shape (n_labels,)
         The column indices of Y, or the sorted classes of a one-dimensional y.
     label_names_ : ndarray of shape (n_labels,) or None
@@ -292,20 +295,19 @@ class MacroAtKClassifier(LabelEstimator):
         self, X: Any, labels: Any, sample_weight: Any, groups: Any
     ) -> tuple[Task, Any, Rows]:
         """Fit the model; return the task, held-out marginals as CSR, and their rows."""
-        if self._is_precomputed:
-            check_column_order(X, self._names)
-            task = self._precomputed_task(X, labels, sample_weight)
-            return task, *given_rows(
-                task.X, task.weight, self.n_candidates_, self._seed
-            )
         if is_frozen(self.estimator):
             self._check_frozen_labels()
         model = resolve_label_model(self.estimator)
-        task = self._label_task(model, X, labels, sample_weight)
+        task = self._label_task(model, X, labels, sample_weight, self._names)
+        if self._is_precomputed:
+            self.estimators_, self._calibration_ = [], IDENTITY.copy()
+            return task, *given_rows(
+                task.X, task.weight, self.n_candidates_, self._seed
+            )
         folds = self._label_folds(model, task, labels, groups, self.n_candidates_)
         fitter = self._fitter(model, task, folds)
         models, calibration, scores = fit_marginals(fitter, self.n_candidates_)
-        self.estimators_, self._calibration_ = models.members, calibration.coefficients
+        self._members, self._calibration_ = models.members, calibration.coefficients
         marginals = stored(
             calibration.probabilities(scores), scores.labels, task.n_labels
         )
@@ -339,7 +341,7 @@ class MacroAtKClassifier(LabelEstimator):
         total = float(weight.sum())
         positives = self.label_priors_ * total
         self.propensities_ = label_propensities(positives, total)
-        external = self._is_precomputed or is_frozen(self.estimator)
+        external = not self.estimators_ or is_frozen(self.estimator)
         counts = counts_of_rows(weight, rows)
         tuning = TuningRows(
             marginals, labels[rows], counts, self.k_, device, external=external
@@ -375,16 +377,14 @@ class MacroAtKClassifier(LabelEstimator):
 
     def _blocks(self, X: Any) -> Iterator[Any]:
         """Check X, and yield the marginals of blocks of its rows, as in fitting."""
-        check_is_fitted(self, "slopes_")
-        if not self.estimators_:
+        self._check_fitted()
+        if self._holds_marginals:
             yield from given_blocks(
                 check_marginals(self, X, reset=False), self.n_candidates_
             )
             return
         calibration = self._calibration(self.label_priors_)
-        for scores in self._score_blocks(
-            Blend.mean(self.estimators_, self.n_labels_), X
-        ):
+        for scores in self._score_blocks(Blend.mean(self._members, self.n_labels_), X):
             best = RowScores.of(scores).best(self.n_candidates_)
             yield as_matrix(
                 calibration.probabilities(best), best.labels, self.n_labels_

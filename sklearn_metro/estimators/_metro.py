@@ -1,35 +1,42 @@
 """METROClassifier."""
 
-import warnings
 from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from .._compat import StrOptions
 from .._fitting import progress
+from .._fitting.bins import Bins
 from .._inputs.classes import class_target
 from .._inputs.labels import check_known_labels
 from .._inputs.nested import fitted_attribute, is_frozen
+from .._inputs.ranking import check_column_order
 from .._inputs.row_costs import check_row_costs
 from .._inputs.seeds import RandomStateLike
+from .._inputs.weights import as_row_counts, counts_of_rows
 from .._methods.level.binary import LevelSearch, threshold_tuner
 from .._methods.level.certificate import (
     certificate_doubts,
     certify_blend,
-    certifying_cv,
+    constrain,
+    final_scores,
     has_confidence,
-    warn_if_missed,
+    warn_of_doubts,
 )
 from .._methods.level.classes import PLUG_IN, ClassSearch
 from .._methods.level.goal import Goal, make_goal
 from .._methods.level.plan import PLAN_CONSTRAINTS, make_plan
-from .._methods.level.report import class_report
+from .._methods.level.report import Report, class_report
+from .._methods.level.retune import prior_factors, retune_rule
 from .._methods.level.row_costs import RowCostSearch, cost_margins
 from .._methods.level.search import Search
+from .._methods.level.summary import Summary, summarize
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..decoding._offsets import expected_gains
 from ..losses import MarginLoss
@@ -44,14 +51,32 @@ from ..metrics._operating import OperatingPoint
 from ..metrics._scores import check_costs_are_used
 from ..models import LinearModel
 from ..models._base import Blend
+from ..models._objectives import Task
 from ..models._resolve import (
-    blend_scores,
-    check_fitted_features,
+    mean_importances,
     rescale,
     resolve_model,
 )
+from ..models._wrapped._precomputed import PrecomputedModel
 from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._class_base import BlendClassifier
+
+# What a rule has shown on the held-out rows, and what only some rules have.
+_OF_THE_RULE = (
+    "held_out_score_",
+    "held_out_interval_",
+    "held_out_confusion_",
+    "constraint_met_",
+    "decision_costs_",
+    "_log_odds_",
+    "_needs_costs_",
+)
+
+
+def _has_probabilities(classifier: "METROClassifier") -> bool:
+    if not classifier.probability:
+        raise AttributeError("predict_proba needs METROClassifier(probability=True).")
+    return True
 
 
 class METROClassifier(BlendClassifier):
@@ -71,12 +96,14 @@ class METROClassifier(BlendClassifier):
 
     Parameters
     ----------
-    estimator : model, skorch net or classifier, default=None
+    estimator : model, skorch net, classifier or str, default=None
         What is trained. None means :class:`~sklearn_metro.models.LinearModel`. Networks
         are an :class:`~sklearn_metro.models.MLPModel`, a
         :class:`~sklearn_metro.models.TorchModel` or a skorch net. Any scikit-learn
         classifier or Pipeline keeps its own loss and gets the costs as sample weights.
-        Of a ``FrozenEstimator`` only the threshold is tuned.
+        Of a ``FrozenEstimator`` only the threshold is tuned. With "precomputed", X holds
+        probabilities, and with "precomputed_scores" logits or any other scores: a column
+        for each class in sorted order, or just one for the second of two.
     metric : str, metric object or callable, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy",
         "accuracy", "mcc", "cohen_kappa" or "g_mean"; "savings" or "neg_cost", with
@@ -86,11 +113,8 @@ class METROClassifier(BlendClassifier):
     loss : str or MarginLoss, default="auto"
         "auto" chooses on held-out rows. With "exponential", "logistic", "quadratic",
         "hinge", "sigmoid", "rho_margin", "gce", "mae", "linear_core" or an instance,
-        the result minimises exactly that loss at ``level_``: refitted on all rows if it is
-        linear, and as the mean of the fold models if it is a network or the metric an
-        operating point.
-        More than two classes take "logistic", "exponential", "gce", "mae" or an
-        instance of those.
+        the result minimises exactly that loss at ``level_``. More than two classes take
+        "logistic", "exponential", "gce", "mae" or an instance of those.
     pos_label : int, float, bool or str, default=None
         The positive class. None means 1 for labels in {0, 1} or {-1, 1}, True for
         booleans, and otherwise the rarer class, with a warning that names it. A frozen
@@ -138,6 +162,15 @@ class METROClassifier(BlendClassifier):
         fits its folds together, on torch's threads.
     verbose : int, default=0
         If positive, print a line after each round of fits.
+    probability : bool, default=False
+        Whether to offer :meth:`predict_proba`, calibrated on the held-out rows. It changes
+        no decision. Bagging and stacking prefer that method where there is one, and then
+        lose the tuned decision.
+    refit : "auto" or bool, default="auto"
+        True trains one model on all rows, and False keeps the mean of the fold models.
+        "auto" :ref:`refits <refit>` if the folds train on some rows less than on others, as
+        with ``TimeSeriesSplit``, and a linear model with a named loss unless the metric is
+        an operating point. With a ``confidence`` nothing is refitted.
 
     Attributes
     ----------
@@ -157,7 +190,7 @@ class METROClassifier(BlendClassifier):
     constraint_met_ : bool
         For an operating point only: whether its limit is kept, with its ``confidence``.
     estimators_ : list
-        The fitted models. Linear ones are averaged into a single model.
+        The fitted models; none if X is precomputed. Linear ones are averaged into one.
     estimator_weights_ : ndarray of shape (n_estimators,)
         With ``offset_``, how the models' scores make :meth:`decision_function`.
     offset_ : float or ndarray of shape (n_classes,)
@@ -171,6 +204,8 @@ class METROClassifier(BlendClassifier):
         For a linear model, the coefficients of :meth:`decision_function`.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         For a linear model, its intercept, with the threshold folded in.
+    feature_importances_ : ndarray of shape (n_features,)
+        The weighted mean of the models' own, if they have any.
     loss_ : str
         The loss of the best candidate; "own" for a wrapped classifier, and "plug_in" with
         ``decision_costs_``.
@@ -226,11 +261,13 @@ class METROClassifier(BlendClassifier):
         **PLAN_CONSTRAINTS,
         "pos_label": [Real, str, "boolean", None],
         "average": [StrOptions({"auto", "binary", *CLASS_AVERAGES})],
+        "probability": ["boolean"],
         "form": [StrOptions(set(FORMS))],
     }
 
     decision_costs_: NDArray[np.float64]
     _log_odds_: dict[str, Any]
+    _summary_: dict[str, Any] | None
 
     def __init__(
         self,
@@ -251,6 +288,8 @@ class METROClassifier(BlendClassifier):
         random_state: RandomStateLike = None,
         n_jobs: int | None = None,
         verbose: int = 0,
+        probability: bool = False,
+        refit: bool | str = "auto",
     ) -> None:
         self.estimator = estimator
         self.metric = metric
@@ -268,6 +307,8 @@ class METROClassifier(BlendClassifier):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.probability = probability
+        self.refit = refit
 
     @atomic_fit
     def fit(
@@ -302,7 +343,8 @@ class METROClassifier(BlendClassifier):
         self : object
             The fitted estimator. If fitting fails, it is left as it was.
         """
-        model, metric = resolve_model(self.estimator), get_any_metric(self.metric)
+        model = resolve_model(self.estimator, precomputed=True)
+        metric = get_any_metric(self.metric)
         check_costs_are_used(metric, costs)
         shape: tuple[int, ...] = getattr(y, "shape", ())
         if len(shape) == 2 and shape[1] > 1:
@@ -313,7 +355,12 @@ class METROClassifier(BlendClassifier):
         task = self._check_data(model, X, sample_weight)
         self.classes_, codes, _ = class_target(y, task.weight)
         is_binary = len(self.classes_) == 2
-        goal = self._goal(metric, np.bincount(codes, task.weight))
+        if isinstance(model, PrecomputedModel):
+            check_column_order(X, self.classes_)
+            model._check_columns(task, codes, self.classes_.tolist())
+        frozen = self.estimator if is_frozen(self.estimator) else None
+        usual_label = fitted_attribute(frozen, "pos_label_")
+        goal = self._goal(metric, np.bincount(codes, task.weight), usual_label)
         if is_binary:  # From here on, the positive class is the last.
             codes = codes == (goal.sign > 0)
             task = replace(task, labels=codes)
@@ -322,18 +369,14 @@ class METROClassifier(BlendClassifier):
         plan = make_plan(
             self, model, self.form, get_loss if is_binary else get_comp_sum
         )
-        certifies = has_confidence(metric)
-        cv = certifying_cv(self._cv, model) if certifies else self._cv
-        # A certificate rests on the fold models' scores of real rows, so the weighted rows
-        # of a sample cannot take their place.
-        plan = replace(plan, may_sample=isinstance(cv, Real) and not certifies)
-        refit = plan.loss is not None and model._can.cheap_candidates
-        refit = refit and not isinstance(metric, OperatingPoint)
-        fitter = self._fitter(
-            model, task, self._folds(task, codes, groups, cv), refit=refit
-        )
-        for doubt in certificate_doubts(fitter) if certifies else ():
-            warnings.warn(doubt, stacklevel=2)
+        cv = self._cv
+        if isinstance(metric, OperatingPoint):
+            plan, cv = constrain(plan, self, cv, model, metric)
+        folds = self._folds(task, codes, groups, cv)
+        fitter = self._fitter(model, task, folds, refit=plan.refit)
+        if has_confidence(metric):
+            wanted_refit = self.refit == "auto" and not isinstance(cv, Real)
+            warn_of_doubts(fitter, wanted_refit=wanted_refit)
 
         search: Search[Any]
         if not is_binary:
@@ -343,62 +386,156 @@ class METROClassifier(BlendClassifier):
         else:
             search = LevelSearch(plan, fitter, threshold_tuner(plan, task, goal.metric))
         with progress.stoppable(
-            search.summary, lambda copy: copy._conclude(search, goal)
+            search.summary, lambda each: each._conclude(search, goal, task, codes)
         ):
             search.run()
-        self._conclude(search, goal)
+        self._conclude(search, goal, task, codes)
         return self
 
-    def _goal(self, metric: AnyMetric, totals: NDArray[Any]) -> Goal:
+    def _goal(self, metric: AnyMetric, totals: NDArray[Any], usual_label: Any) -> Goal:
         """Settle the average and the positive class, given the weight of each class."""
-        classes = self.classes_.tolist()
-        if isinstance(metric, OperatingPoint) and not self.tune_threshold:
-            raise ValueError(
-                f"{metric!r} is kept by its threshold. Leave tune_threshold='auto'."
-            )
-        frozen = self.estimator if is_frozen(self.estimator) else None
         goal = make_goal(
             metric,
-            classes,
+            self.classes_.tolist(),
             totals,
             average=self.average,
             pos_label=self.pos_label,
-            usual_label=fitted_attribute(frozen, "pos_label_"),
+            usual_label=usual_label,
             zero_division=self.zero_division,
         )
         self.average_, self.pos_label_ = goal.average, goal.pos_label
         return goal
 
-    def _conclude(self, search: Search[Any], goal: Goal) -> None:
+    def _conclude(
+        self, search: Search[Any], goal: Goal, task: Task, codes: Any
+    ) -> None:
         """Blend the best candidates, set the rule on their held-out scores, and report."""
-        selection, fitter, tuner = search.select(), search.fitter, search.tuner
+        selection, fitter, sign = search.select(), search.fitter, goal.sign
         self.history_, self.n_iter_ = selection.history(), len(selection.candidates)
         self.loss_, self.level_, self.alpha_ = selection.settings()
-        blend = selection.blend()
+        blend = search.blend(selection)
         models, scores = blend.export(), blend.scores()
 
+        decisive = scores
         if isinstance(goal.metric, OperatingPoint):
-            certificate = certify_blend(fitter, tuner, scores, models)
-            warn_if_missed(goal.metric, certificate)
+            certificate = certify_blend(fitter, search.tuner, scores, models)
             self.constraint_met_ = certificate.met
             models = rescale(models, 1, -certificate.threshold)
             scores -= certificate.threshold
         elif self.loss_ == PLUG_IN:
             self.decision_costs_ = goal.metric.costs
-            scores = to_tensor(expected_gains(to_numpy(scores), self.decision_costs_))
-        self._store_blend(rescale(models, goal.sign))
+            decisive = to_tensor(expected_gains(to_numpy(scores), self.decision_costs_))
+        self._store_blend(rescale(models, sign))
 
         if isinstance(search, RowCostSearch):
+            # The rule that sees only X ranks by the stakes too, so it tells no probability.
             log_odds, report = search.log_odds(blend)
-            self._log_odds_ = log_odds.export()._asdict()
+            models, scores = log_odds.export(), log_odds.scores()
+            self._log_odds_, rows = models._asdict(), fitter.held_out_rows
+            codes = codes[rows]
+            counts = counts_of_rows(as_row_counts(task.weight), rows)
         else:
-            confusion = tuner.confusion(scores)
-            scale = fitter.task.weight.sum() / float(confusion.sum())
+            codes, counts = search.tuner.labels.ravel(), search.tuner.weight
+            confusion = search.tuner.confusion(decisive)
+            unit = task.weight.sum() / counts.sum()
             report = class_report(
-                confusion, scale, goal.metric, self.zero_division, self._seed
+                confusion, unit, goal.metric, self.zero_division, self._seed
             )
+        self._store_report(report, sign)
+
+        is_binary = len(self.classes_) == 2
+        final = None
+        if is_binary and fitter.can.linear:
+            final = sign * final_scores(fitter, models)
+        self._summary_ = summarize(
+            Bins(to_numpy(scores.mul_(sign)), codes if sign > 0 else ~codes, counts),
+            final,
+            calibrate=bool(self.probability),
+            unit=float(task.weight.sum() / counts.sum()),
+            doubts=certificate_doubts(fitter, task.weight) if is_binary else [],
+            pos_label=self.pos_label_,
+        ).to_state()
+
+    def _store_report(self, report: Report, sign: int) -> None:
         self.held_out_score_, self.held_out_interval_ = report.score, report.interval
-        self.held_out_confusion_ = report.confusion[:: goal.sign, :: goal.sign].copy()
+        self.held_out_confusion_ = report.confusion[::sign, ::sign].copy()
+
+    def retune(self, metric: MetricLike | None = None, *, prior: Any = None) -> Self:
+        """Return a copy that decides for another metric or prior, without data or training.
+
+        The models stay, and the threshold, or each class's offset, is set anew from a
+        binned summary of the held-out scores. A fit for the metric can do better, since it
+        also turns the boundary. Read more in the :ref:`guide <retuning>`.
+
+        Parameters
+        ----------
+        metric : str, metric object or callable, default=None
+            Any ``metric`` of this class; None keeps the present one.
+        prior : float or array-like of shape (n_classes,), default=None
+            The share of positives among the rows to come, or each class's share in the
+            order of ``classes_``. The rows of each class must look as they did. None keeps
+            the present shares.
+
+        Returns
+        -------
+        METROClassifier
+            A new fitted classifier. Its ``held_out_*`` attributes, ``constraint_met_`` and
+            probabilities follow, and are absent where they would not hold. ``history_``,
+            ``loss_``, ``level_`` and ``alpha_`` still describe the training.
+        """
+        summary = Summary.from_state(self._saved("_summary_", "retune"))
+        if summary.bins is None:
+            raise ValueError(
+                f"The held-out scores of {len(self.classes_)} classes are too many to keep "
+                "a summary of. A new fit is needed."
+            )
+        new = self._copy()
+        new.metric = self.metric if metric is None else metric
+        found = get_any_metric(new.metric)
+        totals = np.bincount(
+            summary.bins.codes, summary.bins.counts, len(self.classes_)
+        )
+        # A cost matrix has no positive class, but the metric after it may need one.
+        if isinstance(found, CostMatrix):
+            new.pos_label = None
+        elif self.pos_label_ is None and self.average in ("auto", "binary"):
+            named = self.pos_label
+            new.pos_label = summary.pos_label if named is None else named
+        goal = new._goal(found, totals, self.pos_label_)
+        if prior is not None:
+            label = summary.pos_label if goal.pos_label is None else goal.pos_label
+            positive = None if label is None else self.classes_.tolist().index(label)
+            summary = summary._replace(factors=prior_factors(prior, totals, positive))
+
+        for name in vars(self).keys() & _OF_THE_RULE:
+            delattr(new, name)
+        models, takes_costs = self._summarized_blend(), isinstance(found, RowCostMetric)
+        if takes_costs and hasattr(self, "_log_odds_") and prior is None:
+            # Its two rules serve either metric of costs.
+            new._log_odds_ = self._log_odds_
+        elif takes_costs:
+            new._store_blend(models)
+            new._needs_costs_ = True
+        else:
+            rule = retune_rule(summary, goal, self.zero_division, self._seed)
+            slope = rule.slope / summary.slope
+            new._store_blend(rescale(models, slope, rule.shift - slope * summary.shift))
+            summary = summary._replace(slope=rule.slope, shift=rule.shift)
+            new._store_report(rule.report, goal.sign)
+            if rule.costs is not None:
+                new.decision_costs_ = rule.costs
+            if rule.constraint_met is not None:
+                new.constraint_met_ = rule.constraint_met
+        if takes_costs or self.probability:
+            summary = summary.calibrated()
+        new._summary_ = summary.to_state()
+        return new
+
+    def _summarized_blend(self) -> Blend:
+        """Return the blend whose held-out scores the summary describes."""
+        if hasattr(self, "_log_odds_"):
+            return rescale(Blend(**self._log_odds_), self._sign)
+        return self._blend()
 
     def decision_function(
         self, X: Any, *, costs: ArrayLike | None = None
@@ -418,21 +555,62 @@ class METROClassifier(BlendClassifier):
             For two classes one score, with the threshold folded in: above zero means
             ``classes_[1]``. Otherwise one for each class, and the highest is predicted.
         """
-        if costs is None:
+        needs_costs = hasattr(self, "_needs_costs_")
+        if costs is None and not needs_costs:
             scores = super().decision_function(X)
             if hasattr(self, "decision_costs_"):
                 return expected_gains(scores, self.decision_costs_)
             return scores
-        X = check_fitted_features(self._blend(), self, X)
-        if not hasattr(self, "_log_odds_"):
+        if needs_costs:
+            log_odds = self._sign * np.diff(self._log_probabilities(X))[:, 0]
+        elif hasattr(self, "_log_odds_"):
+            log_odds = self._scores(X, Blend(**self._log_odds_))[:, 0]
+        else:
+            self._check_fitted()
             raise ValueError(
                 "costs was given, but this classifier was not trained on costs. Fit it "
-                "with metric='savings' or metric='neg_cost'."
+                "with metric='savings' or metric='neg_cost', or retune it for one of those."
             )
-        model = Blend(**self._log_odds_)
-        log_odds = blend_scores(model, X, "binary", self._prediction_device())[:, 0]
-        margins = cost_margins(log_odds, check_row_costs(costs, len(log_odds)))
-        return margins if self.pos_label_ == self.classes_[1] else -margins
+        if costs is None:
+            raise ValueError(
+                f"This classifier was retuned for {self.metric!r}, so it needs each row's "
+                "costs. Pass costs, or fit it for that metric to decide from X alone."
+            )
+        return self._sign * cost_margins(
+            log_odds, check_row_costs(costs, len(log_odds))
+        )
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.pos_label_ == self.classes_[1] else -1
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Estimate each class's probability; only with ``probability=True``.
+
+        The probabilities are calibrated on the held-out rows. :meth:`predict` is the
+        decision that is tuned for the metric, and often not the most probable class.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of ``classes_``.
+        """
+        return np.asarray(np.exp(self._log_probabilities(X)))
+
+    def _log_probabilities(self, X: Any) -> NDArray[np.float64]:
+        summary = Summary.from_state(self._saved("_summary_", "predict_proba"))
+        if summary.calibration is None:
+            raise NotFittedError(
+                "This classifier was fitted with probability=False. Fit it again, or call "
+                "retune(), to calibrate its probabilities."
+            )
+        return summary.log_probabilities(self._scores(X, self._summarized_blend()))
 
     def predict(self, X: Any, *, costs: ArrayLike | None = None) -> NDArray[Any]:
         """Predict the class of each row.
@@ -506,6 +684,17 @@ class METROClassifier(BlendClassifier):
     def offset_(self) -> Any:
         """The constant that is added to the models' weighted scores."""
         return self._offset_
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """The weighted mean of the models' importances, if they have any."""
+        self._check_fitted()
+        return mean_importances(self.estimators_, self._weights_)
+
+    def _migrate(self, saved: int) -> None:
+        self.probability, self.refit = False, "auto"
+        if hasattr(self, "estimators_"):
+            self._summary_ = None
 
     def _linear_model(self) -> LinearModel:
         if hasattr(self, "decision_costs_"):

@@ -1,26 +1,33 @@
 """MMOClassifier."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from .._compat import StrOptions
+from .._compat import StrOptions, check_parameters
 from .._fitting import progress
-from .._fitting.label_calibration import LabelCalibration, RowScores, calibrate_labels
+from .._fitting.bins import bin_labels
+from .._fitting.label_calibration import (
+    LabelCalibration,
+    RowScores,
+    calibrate_each_label,
+    calibrate_labels,
+)
 from .._inputs.memory import check_memory
 from .._inputs.seeds import RandomStateLike
-from .._inputs.weights import as_row_counts
+from .._methods.label_sets.search import decoding_obstacle
 from .._methods.level.binary import LevelSearch, threshold_tuner
 from .._methods.level.plan import PLAN_CONSTRAINTS, make_plan
-from .._methods.level.report import label_report
+from .._methods.level.report import label_average, label_report
+from .._methods.level.retune import retune_labels
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..metrics._averages import AVERAGES
+from ..metrics._counts import Counts, as_matrix
 from ..metrics._names import MetricLike, get_metric
 from ..models._base import Blend
 from ..models._resolve import resolve_label_model
@@ -31,6 +38,7 @@ from ._label_base import LabelSetEstimator
 _SEARCH_SETTINGS = ("loss", "search", "tune_threshold")
 # What the per-example decoder shows of itself.
 _SHOWN = (
+    "_given_",
     "classes_",
     "estimators_",
     "feature_names_in_",
@@ -54,12 +62,14 @@ class MMOClassifier(LabelSetEstimator):
 
     Parameters
     ----------
-    estimator : model, skorch net or classifier, default=None
+    estimator : model, skorch net, classifier or str, default=None
         What is trained; None means :class:`~sklearn_metro.models.LinearModel`. For a
         ratio metric, a network is trained in one run on each fold, its level following its
         running counts. A scikit-learn classifier is fitted once for each label, with the
         costs as sample weights; a multi-label one is fitted whole where there are no costs.
         Of a ``FrozenEstimator`` only the recalibration and the thresholds are tuned.
+        With "precomputed", X holds the labels' probabilities, which are taken as they are.
+        With "precomputed_scores" it holds logits or other scores, which are recalibrated.
     metric : str, metric object or callable, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy", "accuracy", "mcc",
         "cohen_kappa", "g_mean", a ratio from :mod:`sklearn_metro.metrics`, or a function
@@ -78,8 +88,8 @@ class MMOClassifier(LabelSetEstimator):
         Whether thresholds are tuned on held-out rows. "auto" does so unless a loss is
         named.
     cv : int, float, splitter or iterable of (train, test), default=3
-        The folds on which everything is chosen, and whose models are averaged: a number
-        of stratified folds, a share of rows to hold out once, or the folds themselves.
+        The folds on which everything is chosen: a number of stratified folds, a share of
+        rows to hold out once, or the folds themselves.
     max_iter : int, default=10
         The most levels that a search tries. With ``loss`` and ``search`` both "auto",
         neither this nor ``tol`` is used.
@@ -95,6 +105,10 @@ class MMOClassifier(LabelSetEstimator):
         How many networks, wrapped classifiers or blocks of labels are fitted at once.
     verbose : int, default=0
         If positive, print a line after each round of the level search.
+    refit : "auto" or bool, default="auto"
+        True trains one model on all rows, and False keeps the mean of the fold models.
+        "auto" :ref:`refits <refit>` if the folds train on some rows less than on others, as
+        with ``TimeSeriesSplit``, and a linear model with a named loss.
 
     Attributes
     ----------
@@ -103,6 +117,10 @@ class MMOClassifier(LabelSetEstimator):
         label. Linear ones are averaged into a single model.
     estimator_ : model
         The fitted model, if there is just one.
+    feature_importances_ : ndarray of shape (n_features,)
+        The mean of the models' own, if they have any.
+    thresholds_ : ndarray of shape (n_labels,)
+        The value of :meth:`predict_marginals` above which each label is predicted.
     loss_ : str
         The loss of the best candidate; "own" for a wrapped classifier.
     level_ : float or ndarray of shape (n_labels,)
@@ -162,6 +180,10 @@ class MMOClassifier(LabelSetEstimator):
     _weights_: NDArray[np.float64]
     _offset_: NDArray[np.float64]
     _thresholds_: NDArray[np.float64]
+    #: The slopes and shifts that make the thresholded scores the marginals' log-odds.
+    _link_: NDArray[np.float64] | None
+    _summary_: dict[str, Any] | None
+    decoder_: ExampleFClassifier
 
     def __init__(
         self,
@@ -180,6 +202,7 @@ class MMOClassifier(LabelSetEstimator):
         random_state: RandomStateLike = None,
         n_jobs: int | None = None,
         verbose: int = 0,
+        refit: bool | str = "auto",
     ) -> None:
         self.estimator = estimator
         self.metric = metric
@@ -195,6 +218,7 @@ class MMOClassifier(LabelSetEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.refit = refit
 
     @atomic_fit
     def fit(
@@ -227,11 +251,10 @@ class MMOClassifier(LabelSetEstimator):
             return self._fit_decoder(X, y, sample_weight, groups)
         model, metric = resolve_label_model(self.estimator), get_metric(self.metric)
         plan, labels = make_plan(self, model), self._check_labels(y)
-        task = self._label_task(model, X, labels, sample_weight)
+        task = self._label_task(model, X, labels, sample_weight, self.label_names_)
         metric._check_trainable(min(float(self.label_priors_.mean()), 0.99))
         folds = self._label_folds(model, task, labels, groups, self.n_labels_)
-        refit = plan.loss is not None and model._can.cheap_candidates
-        fitter = self._fitter(model, task, folds, refit=refit)
+        fitter = self._fitter(model, task, folds, refit=plan.refit)
         # The counts at every threshold take several times the scores' own memory.
         check_memory(
             4 * fitter.bytes_for(self.n_labels_),
@@ -252,26 +275,97 @@ class MMOClassifier(LabelSetEstimator):
         self.history_, self.n_iter_ = selection.history(), len(selection.candidates)
         self.loss_, self.level_, self.alpha_ = selection.settings(by_label=tuner.macro)
 
+        # Probabilities that are given may be miscalibrated, so only their labels count.
+        trusts = not self._is_precomputed
+        calibration = LabelCalibration(self.label_priors_, trained=fitter.can.training)
+        self._link_ = np.array([[1.0], [0.0]])
+        blend = selection.log_odds()
+        scores = RowScores.of(to_numpy(blend.scores(None)))
         if search.plan.loss is None and tuner.tunes:
-            blend = selection.log_odds()
-            scores = RowScores.of(to_numpy(blend.scores(None)))
-            are_log_odds = fitter.can.probabilities
-            calibration = calibrate_labels(fitter, scores, are_log_odds=are_log_odds)
-            margins = to_tensor(calibration.log_odds(scores))
-            expected = margins.sigmoid() if tuner.macro else None
-            tuner = replace(
-                tuner, weight=as_row_counts(fitter.task.weight)[fitter.held_out_rows]
-            )  # STEP1
-            self._thresholds_ = tuner.tune(margins, expected).thresholds
-        else:  # The result is left exactly as it was trained.
-            blend, margins = selection.blend(), selection.blend().scores(None)
-            calibration = LabelCalibration(self.label_priors_, trained=False)
+            if trusts:
+                calibration = calibrate_labels(
+                    fitter, scores, are_log_odds=selection.are_log_odds
+                )
+            margins = log_odds = to_tensor(calibration.log_odds(scores))
+            expected = log_odds.sigmoid() if tuner.macro and trusts else None
+            self._thresholds_ = tuner.tune(log_odds, expected).thresholds
+        else:  # The scores stay as trained, and only the marginals are calibrated.
+            slopes, shifts = calibrate_each_label(
+                fitter, scores, are_log_odds=selection.are_log_odds
+            )
+            log_odds = to_tensor(slopes * scores.scores + shifts)
+            trained = selection.blend()
+            self._link_ = np.array(
+                [slopes, shifts + slopes * (blend.offset - trained.offset)]
+            )
+            blend, margins = trained, trained.scores(None)
             self._thresholds_ = np.zeros(self.n_labels_)
-        self.estimators_, self._weights_, self._offset_ = blend.export()
+        self._members, self._weights_, self._offset_ = blend.export()
         self._calibration_ = calibration.coefficients
 
         report = label_report(fitter, tuner, to_numpy(margins) > self._thresholds_)
         self.held_out_score_, self.held_out_interval_, self.held_out_confusion_ = report
+        self._summary_ = {
+            "counts": bin_labels(log_odds, tuner.labels, tuner.weight),
+            "unit": float(fitter.task.weight.sum() / tuner.weight.sum()),
+        }
+
+    def retune(
+        self, metric: MetricLike | None = None, *, average: str | None = None
+    ) -> Self:
+        """Return a copy that decides for another metric or average, without training.
+
+        The models stay, and the thresholds are set anew from a binned summary of the
+        held-out scores. Read more in the :ref:`guide <retuning>`.
+
+        Parameters
+        ----------
+        metric : str, metric object or callable, default=None
+            Any ``metric`` of this class; None keeps the present one.
+        average : {"micro", "macro", "samples"}, default=None
+            None keeps the present one. A change from or to "samples" needs a new fit.
+
+        Returns
+        -------
+        MMOClassifier
+            A new fitted classifier. Its ``held_out_score_`` and ``held_out_confusion_``
+            follow. It has no ``held_out_interval_``, which needs the rows themselves.
+        """
+        self._check_fitted()
+        new = self._copy()
+        new.metric = self.metric if metric is None else metric
+        new.average = self.average if average is None else average
+        check_parameters(new)
+        found = get_metric(new.metric)
+        if (new.average == "samples") != hasattr(self, "decoder_"):
+            raise ValueError(
+                "average='samples' has other models than 'micro' and 'macro', and no "
+                "thresholds. To change between them, a new fit is needed."
+            )
+        if hasattr(self, "decoder_"):
+            if reason := decoding_obstacle(self.decoder_.method_, found):
+                raise ValueError(
+                    f"A new fit is needed: the fitted method is {self.decoder_.method_!r}, "
+                    f"and {reason}."
+                )
+            new.decoder_ = self.decoder_._copy().set_params(metric=new.metric)
+            return new
+
+        summary, macro = self._saved("_summary_", "retune"), new.average == "macro"
+        found._check_trainable(min(float(self.label_priors_.mean()), 0.99))
+        trust = 0.0 if self._holds_marginals else 0.5
+        thresholds, counts = retune_labels(
+            summary["counts"], found, self.zero_division, macro=macro, trust=trust
+        )
+        slopes, shifts = self._saved("_link_", "retune")
+        new._thresholds_ = (thresholds - shifts) / slopes
+        counts = Counts(*(summary["unit"] * cell for cell in counts))
+        new.held_out_score_ = float(
+            label_average(counts, found, self.zero_division, macro)
+        )
+        new.held_out_confusion_ = to_numpy(as_matrix(counts))
+        new.__dict__.pop("held_out_interval_", None)
+        return new
 
     def _fit_decoder(self, X: Any, Y: Any, sample_weight: Any, groups: Any) -> Self:
         if changed := [
@@ -283,19 +377,37 @@ class MMOClassifier(LabelSetEstimator):
             )
         shared = set(ExampleFClassifier().get_params()) - {"method"}
         decoder = ExampleFClassifier(**{name: getattr(self, name) for name in shared})
-        self.decoder_ = decoder._fit(X, Y, sample_weight, groups)
+        self.decoder_ = decoder._fit(X, Y, sample_weight, groups, self.refit)
         for name in vars(decoder).keys() & _SHOWN:
             setattr(self, name, getattr(decoder, name))
         self.n_iter_ = len(decoder.history_["method"])
         return self
 
     def _margins(self, X: Any) -> Iterator[NDArray[np.float64]]:
-        check_is_fitted(self, "_thresholds_")
-        blend = Blend(self.estimators_, self._weights_, self._offset_)
+        """Check X, and yield blocks of scores that are above zero where a label is on."""
+        self._check_fitted()
+        blend = Blend(self._members, self._weights_, self._offset_)
         calibration = self._calibration(self.label_priors_)
         for scores in self._score_blocks(blend, X):
             margins = calibration.log_odds(RowScores.of(scores)) - self._thresholds_
             yield np.where(calibration.constant, calibration.prior_scores, margins)
+
+    def _probabilities(self, margins: Any, asker: str) -> NDArray[np.float64]:
+        """Return the marginals at which the labels have these margins."""
+        slopes, shifts = self._saved("_link_", asker)
+        return np.asarray(expit(slopes * (margins + self._thresholds_) + shifts))
+
+    @property
+    def thresholds_(self) -> NDArray[np.float64]:
+        """The marginal above which each label is predicted."""
+        self._check_fitted()
+        if getattr(self, "_link_", None) is None:
+            raise AttributeError(
+                "There are no thresholds_ with average='samples', or for a named loss that "
+                "sklearn_metro 0.1 fitted."
+            )
+        constant = self._calibration(self.label_priors_).constant
+        return np.where(constant, 0.5, self._probabilities(0, "thresholds_"))
 
     @available_if(lambda self: self.average != "samples")
     def decision_function(self, X: Any) -> NDArray[np.float64]:
@@ -332,11 +444,30 @@ class MMOClassifier(LabelSetEstimator):
         self._check_output(X, may_be_sparse=True)
         return self._stack_sets(margins > 0 for margins in self._margins(X))
 
-    @available_if(lambda self: self.average == "samples")
     def predict_marginals(self, X: Any) -> NDArray[np.float64]:
-        """Return each label's probability; only for ``average="samples"``."""
-        check_is_fitted(self, "decoder_")
-        return self.decoder_.predict_marginals(X)
+        """Return each label's probability, calibrated on the held-out rows.
+
+        Under a micro or macro average, :meth:`predict` gives the labels whose marginal is
+        above their entry of ``thresholds_``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_labels)
+            The probabilities.
+        """
+        if hasattr(self, "decoder_"):
+            return self.decoder_.predict_marginals(X)
+        self._check_output(X)
+        margins = np.concatenate(list(self._margins(X)))
+        marginals = self._probabilities(margins, "predict_marginals")
+        constant = self._calibration(self.label_priors_).constant
+        marginals[:, constant] = self.label_priors_[constant].round()
+        return marginals
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the estimator's own metric, under its own average.
@@ -356,3 +487,11 @@ class MMOClassifier(LabelSetEstimator):
             The score; higher is better.
         """
         return self._average_score(X, y, sample_weight, self.average)
+
+    def _migrate(self, saved: int) -> None:
+        self.refit = "auto"
+        if hasattr(self, "_thresholds_"):
+            # The thresholds of scores that were not calibrated are folded into them.
+            is_calibrated = self._thresholds_.any()
+            self._link_ = np.array([[1.0], [0.0]]) if is_calibrated else None
+            self._summary_ = None

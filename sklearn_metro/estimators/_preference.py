@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._compat import Interval, StrOptions
 from .._fitting import progress
+from .._fitting.cross_fit import refit_if_cheap
 from .._fitting.out_of_fold import export
 from .._fitting.path import tune_penalty
 from .._inputs.folds import Fold
@@ -251,11 +252,10 @@ default="cosine"
         mean = float(np.average(distance, weights=weight))
         self.margin_scale_ = self.margin / mean if mean > 0 else 0.0
 
-        can = model._can
         fitter = self._fitter(
-            PairModel(model), task, [Fold.whole(weight)], refit=not can.early_stopping
+            PairModel(model), task, [Fold.whole(weight)], refit=refit_if_cheap(model)
         )
-        if fitter.searches_penalty or can.early_stopping:
+        if fitter.searches_penalty or fitter.can.early_stopping:
             fitter = fitter.with_folds(self._folds(task, None, groups))
         objective = ranking_objective(loss, self.margin_scale_ * distance, weight)
         with progress.step("fit"):

@@ -122,9 +122,10 @@ class RobustClassifier(BlendClassifier):
     cv : int, float, splitter or iterable of (train, test), default=3
         The folds that choose a linear model's penalty and loss, or on which networks
         stop early: a number of shuffled, stratified folds, a share of rows to hold out
-        once, or the folds themselves. One network is kept for each fold. Of a number of
-        folds, a linear model uses only as many as hold out 10,000 rows, and it does not
-        count a held-out row of a class that its fold does not train on.
+        once, or the folds themselves. The folds' networks are
+        :ref:`averaged or refitted <refit>`. Of a number of folds, a linear model uses
+        only as many as hold out 10,000 rows, and it does not count a held-out row of a
+        class that its fold does not train on.
     device : str or torch.device, default=None
         Where the model is trained and attacked: None for the CPU (or, in training, a
         skorch net's own device), "cuda", "mps", or "auto" for the accelerator if there

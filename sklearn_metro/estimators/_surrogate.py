@@ -78,10 +78,10 @@ class SurrogateClassifier(BlendClassifier):
     cv : int, float, splitter or iterable of (train, test), default=5
         The folds that choose a linear model's ``alpha="auto"``, or on which networks
         stop early: a number of shuffled, stratified folds, a share of rows to hold out
-        once, or the folds themselves. One network is kept for each fold. Of a number of
-        folds, a linear model uses only as many as hold out 10,000 rows; with a given
-        ``alpha`` it uses none. A held-out row of a class that its fold does not train on
-        is not counted.
+        once, or the folds themselves. The folds' networks are
+        :ref:`averaged or refitted <refit>`. Of a number of folds, a linear model uses
+        only as many as hold out 10,000 rows; with a given ``alpha`` it uses none. A
+        held-out row of a class that its fold does not train on is not counted.
     device : str or torch.device, default=None
         Where the model is trained: None for the CPU (or a skorch net's own device),
         "cuda", "mps", or "auto" for the accelerator if there is one.

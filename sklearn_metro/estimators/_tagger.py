@@ -14,7 +14,7 @@ from .._chain import best_chain
 from .._compat import Interval, StrOptions
 from .._fitting import progress
 from .._inputs.cv import make_folds
-from .._inputs.folds import Rows
+from .._inputs.folds import Rows, slights_rows
 from .._inputs.labels import distinct_labels
 from .._inputs.seeds import RandomStateLike
 from .._inputs.sequences import (
@@ -31,7 +31,8 @@ from ..losses import LinearCore
 from ..losses._names import loss_name
 from ..models._base import Blend, Model
 from ..models._resolve import blend_scores, resolve_model
-from ..models._tagging._fit import fit_chain
+from ..models._tagging._linear import fit_linear
+from ..models._tagging._network import fit_networks
 from ..models._tagging._objective import chain_loss
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 
@@ -68,8 +69,8 @@ class SequenceTagger(ModelEstimator):
         wrong tags than this, it takes them all.
     cv : int, float, splitter or iterable of (train, test), default=0.1
         The sequences on which a network stops early: a share to hold out once, a number
-        of folds, or the folds themselves. The folds' networks are averaged. A linear
-        model holds nothing out.
+        of folds, or the folds themselves. The folds' networks are
+        :ref:`averaged or refitted <refit>`. A linear model holds nothing out.
     device : str or torch.device, default=None
         Where to train and decode: None for the CPU, "cuda", "mps" or "auto".
     random_state : int or RandomState, default=None
@@ -185,7 +186,8 @@ class SequenceTagger(ModelEstimator):
         self : object
             The fitted tagger. If fitting fails, it is left as it was.
         """
-        model, seed = resolve_model(self.estimator), self._seed
+        model: Any = resolve_model(self.estimator)
+        seed = self._seed
         if not model._can.chains:
             raise TypeError(
                 "A tagger trains its token scores together with the transitions, which "
@@ -203,9 +205,21 @@ class SequenceTagger(ModelEstimator):
         self.loss_ = chosen if isinstance(chosen, str) else loss_name(chosen)
         loss = chain_loss(chosen, self.n_negatives, corpus)
         with progress.step("fit"):
-            self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = fit_chain(
-                model, corpus, loss, folds, seed=seed, device=device, n_jobs=self.n_jobs
-            )
+            if model._can.linear:
+                fitted = fit_linear(model, corpus, loss, seed=seed, device=device)
+            else:
+                refit = bool(self._refit(model)) and slights_rows(folds, corpus.weight)
+                fitted = fit_networks(
+                    model,
+                    corpus,
+                    loss,
+                    folds,
+                    seed=seed,
+                    device=device,
+                    n_jobs=self.n_jobs,
+                    refit=refit,
+                )
+        self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = fitted
         return self
 
     def predict(self, X: Any) -> NDArray[np.object_]:

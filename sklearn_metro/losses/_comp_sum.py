@@ -49,13 +49,14 @@ class CompSum:
             losses = (1 - torch.exp(self.power * log_share)) / self.power
         return (weights * losses).sum(-1)
 
-    def implied_weights(self, scores: Tensor) -> Tensor:
-        """Return the class weights, summing to 1, for which the scores are optimal.
+    @property
+    def sharpness(self) -> float:
+        """The factor of optimal scores whose softmax gives back the class weights.
 
-        The minimiser of the MAE keeps only the largest weight, so for it this is the
-        plain softmax: right in order, but not in size.
+        The minimiser of the MAE keeps only the largest weight, so for it this is 1, which
+        gives the weights' order, but not their size.
         """
-        return ((1 - self.power or 1) * scores).softmax(-1)
+        return 1 - self.power or 1
 
 
 def in_full_precision(scores: Tensor) -> Tensor:

@@ -28,44 +28,15 @@ def measure_outcome(outcome: Outcome, metric: str, sample_weight: Any = None) ->
         "accuracy": 1 - outcome.errors,
         "coverage": outcome.actions == 0,
     }
-    return _mean(values[metric], weight)
+    return defined_mean(values[metric], weight)
 
 
-def _mean(values: NDArray[Any], weight: NDArray[np.float64]) -> float:
+def defined_mean(values: NDArray[Any], weight: NDArray[np.float64]) -> float:
     """Return the weighted mean of the values that are not NaN; NaN if there are none."""
     counted = ~np.isnan(values) & (weight > 0)
     if not counted.any():
         return np.nan
     return float(np.average(values[counted], weights=weight[counted]))
-
-
-def action_report(
-    names: list[str],
-    actions: NDArray[np.intp],
-    weight: NDArray[np.float64],
-    *,
-    costs: NDArray[np.float64],
-    errors: NDArray[np.float64],
-    logged: NDArray[np.bool_],
-) -> dict[str, NDArray[Any]]:
-    """Describe the rows of each action, then all rows, from tables of rows by actions."""
-    taken = np.arange(len(actions)), actions
-    groups = [weight * (actions == action) for action in range(len(names))] + [weight]
-    columns = {
-        "accuracy": 1 - errors[taken],
-        "cost": costs[taken],
-        "model_accuracy": 1 - errors[:, 0],
-        "model_cost": costs[:, 0],
-        "logged": logged[taken],
-    }
-    return {
-        "action": np.array([*names, "system"]),
-        "share": np.array([group.sum() for group in groups]) / weight.sum(),
-        **{
-            name: np.array([_mean(values, group) for group in groups])
-            for name, values in columns.items()
-        },
-    }
 
 
 class DeferralScorer(Scorer):

@@ -85,6 +85,10 @@ class Trainer(ABC, Generic[State]):
     def export(self, blend: Blend) -> Blend:
         """Turn a blend of states into an equal blend of fitted, public models."""
 
+    def refit_start(self, states: Sequence[State], sizes: Sequence[float]) -> int:
+        """Return the fold to refit from, given the weight that each one trained on."""
+        return next(i for i, size in enumerate(sizes) if size >= 0.95 * max(sizes))
+
     def join(self, blocks: Sequence[Blend]) -> Blend:
         """Return one blend for the labels of several exported ones."""
         (whole,) = blocks

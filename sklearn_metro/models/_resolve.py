@@ -18,11 +18,17 @@ from ._linear import LinearModel
 from ._objectives import Outputs
 from ._torch import SkorchModel
 from ._wrapped._model import WrappedModel
+from ._wrapped._precomputed import PRECOMPUTED, PrecomputedModel
 from ._wrapped._scores import classifier_scores
 
 
-def resolve_model(estimator: Any) -> Model:
-    """Return the model that an ``estimator`` parameter stands for."""
+def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
+    """Return the model that an ``estimator`` parameter stands for.
+
+    ``precomputed`` says whether the estimator can do without training.
+    """
+    if precomputed and isinstance(estimator, str) and estimator in PRECOMPUTED:
+        return PrecomputedModel(estimator)
     if estimator is None:
         return LinearModel()
     if isinstance(estimator, Model):
@@ -41,8 +47,9 @@ def resolve_model(estimator: Any) -> Model:
     if not all(hasattr(estimator, name) for name in ("fit", "__sklearn_tags__")):
         raise TypeError(
             "estimator must be None, a LinearModel, MLPModel or TorchModel, a skorch net "
-            f"or a scikit-learn classifier (only MacroAtKClassifier and ExampleFClassifier "
-            f"take 'precomputed'); got {estimator!r}."
+            "or a scikit-learn classifier (only METROClassifier, MMOClassifier, "
+            "ExampleFClassifier and MacroAtKClassifier take 'precomputed' and "
+            f"'precomputed_scores'); got {estimator!r}."
         )
     last = estimator
     while isinstance(last, Pipeline):
@@ -74,7 +81,7 @@ def resolve_label_model(estimator: Any) -> Model:
     """
     if isinstance(estimator, OneVsRestClassifier | MultiOutputClassifier):
         estimator = estimator.estimator
-    return resolve_model(estimator)
+    return resolve_model(estimator, precomputed=True)
 
 
 def _is_skorch_net(estimator: Any) -> bool:
@@ -96,8 +103,26 @@ USE_OUR_MODEL = "Use a LinearModel, MLPModel, TorchModel or skorch net"
 def check_fitted_features(blend: Blend, owner: BaseEstimator, X: Any) -> Any:
     """Check X as the fitted models read it, even if ``estimator`` was set anew since."""
     member = blend.members[0]
+    if isinstance(member, str):
+        member = PrecomputedModel(member)
     model = member if isinstance(member, Model) else WrappedModel(member)
     return model._check_features(owner, X, reset=False)
+
+
+def mean_importances(members: list[Any], weights: Any = None) -> NDArray[np.float64]:
+    """Return the weighted mean of fitted models' ``feature_importances_``.
+
+    A member that is a list has a classifier or a constant for each label.
+    """
+    members = [member for member in members if not isinstance(member, float)]
+    if not members:
+        raise AttributeError("There is no model to have feature_importances_.")
+    each = [
+        mean_importances(m) if isinstance(m, list) else m.feature_importances_
+        for m in members
+    ]
+    weights = None if weights is None else np.abs(weights)
+    return np.asarray(np.average(each, axis=0, weights=weights))
 
 
 def rescale(blend: Blend, slope: float, shift: Any = 0.0) -> Blend:
@@ -109,10 +134,8 @@ def rescale(blend: Blend, slope: float, shift: Any = 0.0) -> Blend:
     if len(blend.members) > 1 or not isinstance(blend.members[0], LinearModel):
         return Blend(blend.members, weights, offset)
     model, weight = copy(blend.members[0]), float(weights[0])
-    model.coef_, model.intercept_ = (
-        weight * model.coef_,
-        weight * model.intercept_ + offset,
-    )
+    model.coef_ = weight * model.coef_
+    model.intercept_ = weight * model.intercept_ + offset
     return Blend([model], np.ones(1), np.zeros_like(offset))
 
 

@@ -117,7 +117,21 @@ def test_fitted_state_is_arrays_and_public_classes(Estimator):
     Recorder(io.BytesIO(saved)).load()
     others = {name for package, name in found if package != "numpy"}
     assert others == {Estimator.__name__, "LinearModel"}
-    assert len(saved) < 20 * len(X) * 2  # Too small to hold a value for each row.
+
+
+def test_fitted_state_holds_no_value_for_each_row(Estimator):
+    X, y = problem(Estimator)
+    sizes = []
+    for repeats in (25, 250):
+        rows = X.repeat(repeats, 0)
+        rows += np.random.default_rng(0).normal(size=rows.shape) / 10
+        estimator = Estimator(LinearModel(alpha=0.01), cv=2).fit(
+            rows, y.repeat(repeats, 0)
+        )
+        sizes.append(len(pickle.dumps(estimator)))
+    assert (
+        sizes[1] - sizes[0] < (250 - 25) * len(X) / 2
+    )  # Half a byte for a further row.
 
 
 def test_a_model_from_a_gpu_predicts_on_the_cpu(Estimator):

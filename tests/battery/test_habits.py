@@ -34,7 +34,6 @@ def test_the_one_fitted_model_is_at_hand(Estimator):
     [
         (lambda: METROClassifier().coef_, "not fitted"),
         (lambda: METROClassifier().fit(X, Y), "use MMOClassifier"),
-        (lambda: METROClassifier("precomputed").fit(X, Y[:, 0]), "only MacroAtK"),
         (lambda: MMOClassifier(metric="f1_macro").fit(X, Y), "average='macro'"),
         (lambda: METROClassifier().set_params(metric__beta=2), r"FBeta\(beta=2\)"),
         (lambda: SurrogateClassifier().set_params(loss__tau=2), "Set loss itself"),

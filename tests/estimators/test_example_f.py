@@ -139,7 +139,7 @@ def test_any_metric_with_few_labels():
             4,
             "loss of its own",
         ),
-        ({"method": "surrogate", "estimator": "precomputed"}, 4, "X holds marginals"),
+        ({"method": "surrogate", "estimator": "precomputed"}, 4, "nothing is trained"),
         ({"estimator": "precomputed"}, 4, "expit"),
     ],
 )

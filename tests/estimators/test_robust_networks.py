@@ -158,8 +158,7 @@ class Recorded(nn.Module):
 
 
 def trained(Estimator, model, **params):
-    rows = np.arange(300)
-    classifier = Estimator(model, cv=[(rows[:240], rows[240:])], **params)
+    classifier = Estimator(model, cv=0.2, **params)
     return classifier.fit(*brittle()).estimator_.module_
 
 

@@ -56,7 +56,8 @@ def test_the_minimiser_gives_the_weights_back(name, power):
     assert_allclose(
         scores.softmax(1)[0], weights**power / (weights**power).sum(), atol=1e-4
     )
-    assert_allclose(loss.implied_weights(scores)[0], [0.5, 0.375, 0.125], atol=1e-3)
+    implied = (loss.sharpness * scores).softmax(1)
+    assert_allclose(implied[0], [0.5, 0.375, 0.125], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", COMP_SUM_LOSSES)

@@ -167,7 +167,7 @@ def test_training_stops_early_and_keeps_the_epoch_with_the_best_metric():
     net = NeuralNetClassifier(
         Small, module__n_features=5, callbacks=[Spy()], max_epochs=500, **QUICK
     )
-    classifier = fit(net, X, y, metric="f1", loss="logistic", max_iter=1)
+    classifier = fit(net, X, y, metric="f1", loss="logistic", max_iter=1, refit=False)
     values = Spy.histories[-1][:, "valid_metric"]
     assert len(values) == classifier.estimator_.n_iter_ < 100
     assert metric_score(y[200:], classifier.predict(X[200:])) == max(values) > values[0]
@@ -182,7 +182,7 @@ def test_a_net_keeps_its_callbacks_and_nested_parameters():
         EarlyStopping("valid_metric", patience=2, threshold=10, lower_is_better=False),
     ]
     net = NeuralNetClassifier(Small, callbacks=callbacks, **QUICK)
-    classifier = METROClassifier(net, cv=SPLIT, search="threshold")
+    classifier = METROClassifier(net, cv=SPLIT, search="threshold", refit=False)
     classifier.set_params(estimator__lr=0.04).fit(X, y)
     (history,) = Spy.histories
     assert history[:, "event_lr"] == [0.04, 0.02, 0.01]

@@ -80,7 +80,9 @@ def test_the_costs_arrive_as_weights(model, unwrap, routing):
 def test_a_scaler_gets_the_users_weights_but_not_the_costs():
     weight, rows = np.arange(1.0, 241), np.arange(120)
     model = make_pipeline(StandardScaler(), LogisticRegression())
-    classifier = METROClassifier(model, cv=[(rows, rows + 120)]).fit(X, y, weight)
+    classifier = METROClassifier(model, cv=[(rows, rows + 120)], refit=False).fit(
+        X, y, weight
+    )
     for member in classifier.estimators_:
         assert_allclose(member[0].mean_, np.average(X[rows], 0, weight[rows]))
 

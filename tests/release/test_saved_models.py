@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning"
 )
 
-FORMATS = [FOLDER / f"format_{number}" for number in range(1, _saving.FORMAT + 1)]
+FORMATS = sorted(FOLDER.glob("format_*"), key=lambda path: int(path.name[7:]))
 every_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
 every_model = pytest.mark.parametrize(
     "path",
@@ -31,7 +31,12 @@ def assert_same(found, expected):
         assert_array_equal(found, expected)
 
 
-def test_the_current_format_has_a_model_of_every_estimator():
+def test_every_format_has_its_files_unless_it_is_the_one_in_the_making():
+    numbers = [int(path.name[7:]) for path in FORMATS]
+    assert numbers in (list(range(1, _saving.FORMAT + more)) for more in (0, 1))
+
+
+def test_the_last_released_format_has_a_model_of_every_estimator():
     saved = {path.name.partition("-")[0] for path in FORMATS[-1].glob("*-*.pkl")}
     assert saved == set(sklearn_metro.__all__)
 

@@ -34,6 +34,10 @@ class Prediction(NamedTuple):
     answers: Codes
     probabilities: NDArray[np.float64]
 
+    def of_rows(self, rows: Rows) -> "Prediction":
+        """Return the prediction for some of the rows."""
+        return Prediction(self.answers[rows], self.probabilities[rows])
+
     def confidence(self, error_cost: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return the columns from which a router can tell when the answer is poor.
 

@@ -9,25 +9,28 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import entr
+from scipy.special import entr, softmax
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
-from ..._fitting.cross_fit import CrossFit, CrossFitter
+from ..._fitting.cross_fit import CrossFit, CrossFitter, refit_if_cheap
 from ..._fitting.out_of_fold import export
 from ..._fitting.path import continue_from, tune_briefly
 from ..._fitting.selection import Gain
 from ..._inputs.actions import Prices
+from ..._inputs.experts import MISSING
 from ..._inputs.features import Matrix
 from ..._inputs.folds import Rows
 from ..._tensors import CPU, to_numpy, to_tensor
+from ...decoding._routing import caution_price
 from ...losses._comp_sum import CompSum
 from ...losses._deferral import rewards_of
 from ...models._base import Model
 from ...models._objectives import RowObjective, Task
 from ...models._resolve import blend_scores
 from .first_stage import Prediction, mean_scores
-from .log import WORTHWHILE, Log, Table
+from .log import WORTHWHILE, Log, Table, errors_and_costs
+from .price import Referrals
 
 # A reward for every action keeps the best router, and gives the loss a minimum even if
 # some action never pays.
@@ -77,10 +80,35 @@ class Router(NamedTuple):
 
     def gains_of(self, scores: Table, confidence: Table) -> Table:
         """Turn scores, which tell only the ratios of the rewards, into differences."""
-        shares = CompSum(self.loss, self.q).implied_weights(to_tensor(scores)).numpy()
+        shares = softmax(CompSum(self.loss, self.q).sharpness * scores, axis=1)
         *coef, intercept, floor = self.stakes
         stakes = np.maximum(confidence @ coef + intercept, floor)
         return np.asarray(stakes[:, None] * (shares[:, 1:] - shares[:, :1]))
+
+
+def fit_router(
+    model: Model,
+    task: Task,
+    log: Log,
+    prices: Prices,
+    loss: CompSum,
+    setting: str,
+    router_input: str,
+    seed: int,
+) -> tuple[Router, float, Referrals]:
+    """Return the router, the least price of deferring, and the held-out rows' fate."""
+    errors, costs = errors_and_costs(log, prices.error_cost, seed)
+    costs = prices.of_actions(costs)
+    task = replace(
+        task, X=log.prediction.confidence(prices.error_cost), weight=log.weight
+    )
+    search = _RouterSearch(model, task, log, costs, seed)
+    router, rows, gains = search.run(loss, setting == "score_based", router_input)
+    gains, costs, weight = prices.open_gains(gains), costs[rows], log.weight[rows]
+    errors = prices.with_abstention(errors[rows], np.nan)
+    logged = prices.with_abstention(log.answers[rows] != MISSING, True)
+    held_out = Referrals.of(gains, weight, errors, costs, logged)
+    return router, caution_price(gains, costs, weight), held_out
 
 
 def _inputs(name: str, confidence: Table, features: Any) -> Matrix:
@@ -108,7 +136,7 @@ class _Part(NamedTuple):
     scores: Table
 
 
-class RouterSearch:
+class _RouterSearch:
     """Fits a router on the confidence, and then on the features if they add to it.
 
     The second fit starts from the first one's scores, so its penalty shrinks it towards
@@ -163,7 +191,7 @@ class RouterSearch:
 
     def _fit(self, name: str, earlier: Table) -> _Part:
         task = replace(self._task, X=_inputs(name, self._task.X, self._log.features))
-        refit = not self._model._can.early_stopping
+        refit = refit_if_cheap(self._model)
         fitter = CrossFitter(
             self._model, task, self._log.folds, self._seed, refit=refit
         )

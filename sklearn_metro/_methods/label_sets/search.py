@@ -51,16 +51,14 @@ class Attempt(NamedTuple):
     values: NDArray[np.float64]
 
 
-def _obstacle(
-    name: str, metric: Metric, model: Model | None, n_labels: int
-) -> str | None:
-    """Return why a method cannot serve, or None; a model of None means precomputed."""
-    if name != "independent" and (model is None or not model._can.training):
-        why = "X holds marginals" if model is None else model._why_not("training")
+def _obstacle(name: str, metric: Metric, model: Model, n_labels: int) -> str | None:
+    """Return why a method cannot serve, or None."""
+    if name != "independent" and not model._can.training:
+        why = model._why_not("training")
         return f"it must train its own outputs, but {why}"
-    if model and name == "multinomial" and not model._can.custom_loss:
+    if name == "multinomial" and not model._can.custom_loss:
         return f"it must train its own loss, but {model._why_not('custom_loss')}"
-    if model and name == "powerset" and not model._can.probabilities:
+    if name == "powerset" and not model._can.probabilities:
         return model._why_not("probabilities")
     if name == "powerset" and n_labels > Powerset.most_labels:
         return (
@@ -77,7 +75,7 @@ def decoding_obstacle(name: str, metric: Metric) -> str | None:
 
 
 def choose_methods(
-    method: str, metric: Metric, model: Model | None, n_labels: int
+    method: str, metric: Metric, model: Model, n_labels: int
 ) -> list[str]:
     """Return the methods to try, the first of which is kept unless another is better."""
     names = [method]

@@ -64,11 +64,8 @@ class LevelSearch(Search[ThresholdTuner]):
 
     def run(self) -> None:
         """Fit and judge the candidates."""
-        plan, metric, on_all_rows = (
-            self.plan,
-            self.tuner.metric,
-            (self.fitter, self.tuner),
-        )
+        plan, metric = self.plan, self.tuner.metric
+        on_all_rows = self.fitter, self.tuner
         sample = self.fitter.sample() if plan.may_sample else None
         if sample is not None:
             self._use(sample, threshold_tuner(plan, sample.task, metric))

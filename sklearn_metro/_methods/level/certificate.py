@@ -1,13 +1,16 @@
 """Keep an operating point: set its threshold, and say when its limit may not hold."""
 
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._fitting.cross_fit import CrossFitter
+from ..._inputs.folds import slights_rows
 from ..._inputs.weights import as_row_counts
 from ..._tensors import CPU, to_tensor
 from ...decoding._operating_cut import Certificate, certify, counts_above
@@ -16,6 +19,7 @@ from ...decoding._tuners import Tuner
 from ...metrics._operating import OperatingPoint, PrecisionAtBudget
 from ...models._base import Blend, Model
 from ...models._resolve import blend_scores
+from .plan import Plan
 
 # The share of the rows on which a model that is not linear is certified.
 _CERTIFYING_SHARE = 1 / 3
@@ -26,32 +30,75 @@ def has_confidence(metric: Any) -> bool:
     return isinstance(metric, OperatingPoint) and metric.confidence is not None
 
 
-def certifying_cv(cv: Any, model: Model) -> Any:
-    """Return the ``cv`` on which to certify a model.
+def constrain(
+    plan: Plan, settings: Any, cv: Any, model: Model, metric: OperatingPoint
+) -> tuple[Plan, Any]:
+    """Return the plan and the ``cv`` for an operating point; ``settings`` as for a plan."""
+    if not settings.tune_threshold:
+        raise ValueError(
+            f"{metric!r} is kept by its threshold. Leave tune_threshold='auto'."
+        )
+    # The threshold is set on the fold models' scores, so not even a named loss is a reason
+    # to put another model in their place.
+    plan = replace(plan, refit=settings.refit)
+    if metric.confidence is None or not model._can.training:
+        return replace(
+            plan, may_sample=plan.may_sample and metric.confidence is None
+        ), cv
+    if plan.refit != "auto" and plan.refit:
+        raise ValueError(
+            f"refit=True would ship another model than the one that is certified for "
+            f"{metric!r}. Leave refit='auto', or fit a model on some rows and certify it "
+            "on others, as a FrozenEstimator."
+        )
+    # The mean of flexible fold models spreads its scores less than each of them, so a
+    # threshold from their held-out scores would not hold for it.
+    if isinstance(cv, Integral) and not model._can.linear:
+        cv = _CERTIFYING_SHARE
+    # Nor can the weighted rows of a sample vouch for a limit.
+    return replace(plan, refit=False, may_sample=False), cv
 
-    The mean of flexible fold models spreads its scores less than each of them, so a
-    threshold from their held-out scores would not hold for it.
-    """
-    needs_one_model = model._can.training and not model._can.linear
-    return _CERTIFYING_SHARE if needs_one_model and isinstance(cv, Integral) else cv
+
+def warn_of_doubts(fitter: CrossFitter, *, wanted_refit: bool) -> None:
+    """Warn of what weakens a certificate, and of a refit that it stands in the way of."""
+    for doubt in certificate_doubts(fitter, fitter.task.weight):
+        warnings.warn(doubt, stacklevel=2)
+    if (
+        wanted_refit
+        and fitter.can.training
+        and slights_rows(fitter.folds, fitter.task.weight)
+    ):
+        warnings.warn(
+            "The folds of cv train on some rows less than on others, or not at all, as on "
+            "the newest rows in time order. The model is not refitted on all rows, since "
+            "its certificate would then not hold. Pass refit=False to confirm this.",
+            stacklevel=2,
+        )
 
 
-def certificate_doubts(fitter: CrossFitter) -> list[str]:
+def certificate_doubts(fitter: CrossFitter, weight: NDArray[np.float64]) -> list[str]:
     """Return the reasons why a limit may be missed more often than a confidence says."""
-    doubts, folds, counts = [], fitter.folds, as_row_counts(fitter.task.weight)
-    if not np.allclose(counts, counts.round(), 1e-9):
+    doubts, folds, counts = [], fitter.folds, as_row_counts(weight)
+    if fitter.task.weighted and not np.allclose(counts, counts.round(), 1e-9):
         doubts.append(
             "confidence takes a weight as that many independent rows, but sample_weight is "
             "not whole numbers, so the limit may be missed more often than stated. "
             "Certify on unweighted rows, with a FrozenEstimator."
         )
-    if fitter.can.training and not fitter.can.linear and len(folds) > 1:
+    if fitter.refits:
+        doubts.append(
+            "The model was refitted on all rows, so it is not the one whose held-out "
+            "scores are known. Fit with refit=False."
+        )
+    elif fitter.can.training and not fitter.can.linear and len(folds) > 1:
         doubts.append(
             f"The limit is certified for the models of {len(folds)} folds, but their "
             "mean predicts, and may miss it more often than confidence says. Pass a cv "
-            "of one split, such as GroupShuffleSplit(n_splits=1)."
+            "of one split, such as GroupShuffleSplit(n_splits=1), with refit=False."
         )
-    if fitter.can.training and any(np.isin(f.test, f.train).any() for f in folds):
+    if fitter.can.training and any(
+        np.isin(f.test, f.train, kind="table").any() for f in folds
+    ):
         doubts.append(
             "A fold holds out rows that it also trains on, so the limit may be missed "
             "far more often than confidence says. Certify on other rows."
@@ -59,19 +106,26 @@ def certificate_doubts(fitter: CrossFitter) -> list[str]:
     return doubts
 
 
+def final_scores(fitter: CrossFitter, models: Blend) -> NDArray[np.float64]:
+    """Return the scores that the models that will predict give to the held-out rows."""
+    scores = blend_scores(models, fitter.task.X, "binary", fitter.task.device or CPU)
+    return np.asarray(scores[fitter.held_out_rows, 0])
+
+
 def certify_blend(
     fitter: CrossFitter, tuner: Tuner, scores: Tensor, models: Blend
 ) -> Certificate:
     """Return where held-out scores, and the models that will predict, keep the limit."""
     positive, weight = to_tensor(tuner.labels[:, 0]), to_tensor(tuner.weight)
-    curve, final, task = all_cuts(scores[:, 0], positive, weight), None, fitter.task
+    curve, final = all_cuts(scores[:, 0], positive, weight), None
     # A flexible model flags more of its own training rows than of new ones. That eases the
     # other limits, but would leave much of a budget unused.
     if fitter.can.linear or not isinstance(tuner.metric, PrecisionAtBudget):
-        own = blend_scores(models, task.X, "binary", task.device or CPU)
-        own_scores = to_tensor(own[fitter.held_out_rows, 0])
-        final = counts_above(curve.thresholds, own_scores, positive, weight)
-    return certify(curve, tuner.metric, final)
+        own = to_tensor(final_scores(fitter, models))
+        final = counts_above(curve.thresholds, own, positive, weight)
+    certificate = certify(curve, tuner.metric, final)
+    warn_if_missed(tuner.metric, certificate)
+    return certificate
 
 
 def warn_if_missed(metric: OperatingPoint, certificate: Certificate) -> None:

@@ -11,19 +11,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._fitting import progress
+from ..._fitting.class_calibration import temperature
 from ..._fitting.cross_fit import CrossFit, CrossFitter
+from ..._fitting.out_of_fold import OutOfFold
 from ..._fitting.path import tune_penalty
 from ..._fitting.selection import Gain
 from ..._inputs.memory import check_memory
 from ..._inputs.weights import as_row_counts
 from ..._tensors import to_numpy, to_tensor
 from ...decoding._offsets import expected_gains
-from ...decoding._tuners import OffsetTuner
+from ...decoding._tuners import OffsetTuner, Tuned
 from ...losses._comp_sum import CompSum
 from ...metrics._classes import ClassMetric
 from ...models._objectives import RowObjective
 from .plan import Plan
-from .search import Candidate, Search, best_of
+from .search import Candidate, Search, Selection, best_of
 
 # The weight of each decision (column) on a row of each class.
 Weights = NDArray[np.float64]
@@ -143,21 +145,40 @@ class ClassSearch(Search[OffsetTuner]):
     def _keep_plug_in(self) -> None:
         """Judge the rule of least expected cost, which no offsets can imitate."""
         baseline, costs = self.candidates[0], self.tuner.metric.costs
-        if costs is not None and self.tuner.tunes and self.fitter.can.probabilities:
-            gains = to_tensor(expected_gains(to_numpy(baseline.fit.scores()), costs))
-            tuned = self.tuner.at(gains, np.zeros(len(costs)))
-            self.candidates.append(baseline._replace(loss_name=PLUG_IN, tuned=tuned))
+        if costs is None or not self.tuner.tunes:
+            return
+        scores, slope, biases = (
+            to_numpy(baseline.fit.scores()),
+            1.0,
+            np.zeros(len(costs)),
+        )
+        if not self.fitter.can.probabilities:
+            slope, biases = temperature(scores, self.tuner.labels, self.tuner.weight)
+        self._plug_in = OutOfFold([baseline.fit], np.array([slope]), biases)
+        gains = to_tensor(expected_gains(to_numpy(self._plug_in.scores()), costs))
+        tuned = self.tuner.at(gains, np.zeros(len(costs)))
+        self.candidates.append(baseline._replace(loss_name=PLUG_IN, tuned=tuned))
+
+    def blend(self, selection: Selection) -> OutOfFold:
+        """Return the scores that the selection decides by."""
+        return (
+            self._plug_in if selection.best.loss_name == PLUG_IN else selection.blend()
+        )
 
     def _vote(self, contenders: list[Candidate]) -> tuple[int, NDArray[np.float64]]:
         if not any(candidate.loss_name == PLUG_IN for candidate in contenders):
             return super()._vote(contenders)
         baseline, plug_in, *trained = contenders
         others = [baseline, *trained]
-        best = others[best_of(others)].tuned
-        if not Gain(best.value - plug_in.tuned.value, best.error).exceeds(_HANDICAP):
+        if not beats_plug_in(others[best_of(others)].tuned, plug_in.tuned):
             return 1, np.eye(len(contenders))[1]
         position, shares = super()._vote(others)
         return position + (position > 0), np.insert(shares, 1, 0)
+
+
+def beats_plug_in(tuned: Tuned, plug_in: Tuned) -> bool:
+    """Say whether tuned offsets are to be kept in place of the least expected cost."""
+    return Gain(tuned.value - plug_in.value, tuned.error).exceeds(_HANDICAP)
 
 
 def _class_weights(gains: Weights) -> Weights:

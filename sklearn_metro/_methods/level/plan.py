@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from ..._compat import Interval, StrOptions
+from ..._fitting.cross_fit import Refit
 from ...losses._names import get_loss
 from ...models._base import Model
 from ...models._resolve import USE_OUR_MODEL, require
@@ -17,6 +18,7 @@ PLAN_CONSTRAINTS: dict[str, Any] = {
     "loss": "no_validation",
     "search": [StrOptions({"auto", "threshold", *SEARCHES})],
     "tune_threshold": [StrOptions({"auto"}), "boolean"],
+    "refit": [StrOptions({"auto"}), "boolean"],
     "max_iter": [Interval(Integral, 1, None, closed="left")],
     "tol": [Interval(Real, 0, None, closed="left")],
 }
@@ -37,7 +39,8 @@ class Plan:
     max_iter: int
     tol: float
     zero_division: float
-    may_sample: bool = False
+    refit: Refit
+    may_sample: bool
 
 
 def make_plan(
@@ -75,4 +78,16 @@ def make_plan(
         )
     tunes = loss is None if tunes == "auto" else bool(tunes)
     limits = settings.max_iter, settings.tol
-    return Plan(loss, form, search, tunes, *limits, settings.zero_division)
+    refit = settings.refit
+    if refit == "auto" and loss is not None and model._can.cheap_candidates:
+        refit = True  # The result then minimises exactly that loss.
+    return Plan(
+        loss,
+        form,
+        search,
+        tunes,
+        *limits,
+        settings.zero_division,
+        refit,
+        isinstance(settings._cv, Real),
+    )

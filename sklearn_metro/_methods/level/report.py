@@ -92,6 +92,15 @@ def sum_report(
     return Report(float(statistic(total)), interval, to_numpy(confusion(total)))
 
 
+def label_average(
+    counts: Counts, metric: Metric, zero_division: float, macro: bool
+) -> Tensor:
+    """Return the macro or else the micro average of labels' counts (the last axis)."""
+    if not macro:
+        counts = Counts(*(cell.sum(-1, keepdim=True) for cell in counts))
+    return metric._value(counts, zero_division).mean(-1)
+
+
 def label_report(
     fitter: CrossFitter, tuner: ThresholdTuner, flagged: NDArray[np.bool_]
 ) -> Report:
@@ -108,9 +117,8 @@ def label_report(
         return label_counts(tp, n_predicted, n_true, sums[..., -1:])
 
     def statistic(sums: Tensor) -> Tensor:
-        cells = counts(sums)
-        if not tuner.macro:
-            cells = Counts(*(cell.sum(-1, keepdim=True) for cell in cells))
-        return tuner.metric._value(cells, tuner.zero_division).mean(-1)
+        return label_average(
+            counts(sums), tuner.metric, tuner.zero_division, tuner.macro
+        )
 
     return sum_report(fitter, terms, statistic, lambda sums: as_matrix(counts(sums)))

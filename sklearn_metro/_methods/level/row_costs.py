@@ -74,7 +74,6 @@ class RowCostSearch(LevelSearch):
         staked = plain.with_task(
             labels=cheaper, weight=task.weight * stake, weighted=True
         )
-        plain.refit = False  # STEP1
         accuracy = LinearFractional((best, worst, worst, best))
         tuner = threshold_tuner(plan, staked.task, accuracy)
         # A few large stakes make the sample worth fewer rows (Kish's effective size).

@@ -17,6 +17,7 @@ from ..._fitting.selection import vote
 from ..._inputs.weights import counts_of_rows
 from ..._top_k import first_best
 from ...decoding._tuners import Tuned, Tuner
+from ...losses import Logistic
 from ...losses._comp_sum import CompSum
 from ...losses._names import loss_name
 from ...models._objectives import MarginObjective, Objective
@@ -70,7 +71,7 @@ class Selection(NamedTuple):
         return OutOfFold([c.fit for c in voters], scales, -scales @ thresholds)
 
     def log_odds(self) -> OutOfFold:
-        """Return the mean of logistic candidates' scores, without their costs' effect."""
+        """Return the mean of the candidates' scores, less the shift due to costs."""
         voters, shares = self.voters
         offset = np.zeros(len(self.best.tuned.thresholds))
         for candidate, share in zip(voters, shares, strict=True):
@@ -80,6 +81,15 @@ class Selection(NamedTuple):
                     objective.weights[:, 2] / objective.weights[:, 1]
                 )
         return OutOfFold([candidate.fit for candidate in voters], shares, offset)
+
+    @property
+    def are_log_odds(self) -> bool:
+        """Whether :meth:`log_odds` deserves its name without a recalibration."""
+        objectives = [candidate.fit.objective for candidate in self.voters[0]]
+        return self.best.fit.fitter.can.probabilities and all(
+            isinstance(each, MarginObjective) and each.loss == Logistic()
+            for each in objectives
+        )
 
     def settings(self, *, by_label: bool = False) -> tuple[str, Any, float]:
         """Return the loss, the level and the penalty of the best candidate."""
@@ -143,10 +153,17 @@ class Search(ABC, Generic[AnyTuner]):
             list(self.candidates), np.pad(shares, (earlier, 0)), earlier + position
         )
 
+    def blend(self, selection: Selection) -> OutOfFold:
+        """Return the scores that the selection decides by."""
+        return selection.blend()
+
     def _vote(self, contenders: list[Candidate]) -> tuple[int, NDArray[np.float64]]:
         """Return the position of the best candidate, and each one's share of the vote."""
         position = best_of(contenders)
-        if self.plan.loss is not None:
+        # A refit is to give one model, and only linear ones add up to that.
+        if self.plan.loss is not None or (
+            self.fitter.refits and not self.fitter.can.linear
+        ):
             return position, np.eye(len(contenders))[position]
         tuned = [candidate.tuned for candidate in contenders]
         return position, vote([t.value for t in tuned], [t.error for t in tuned])

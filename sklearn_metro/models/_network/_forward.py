@@ -28,13 +28,18 @@ _RESHAPES = (
 
 
 class Trained(NamedTuple):
-    """A module at its best epoch, on the CPU, with its scores on the held-out rows."""
+    """A module at its best epoch, on the CPU, with its scores on the held-out rows.
+
+    ``stages`` holds each objective that it was trained on, with the epochs that it kept.
+    """
 
     module: nn.Module
     activation: str | None
     n_epochs: int
     converged: bool
     held_out: Tensor
+    best_epoch: int
+    stages: tuple[tuple[Any, int], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class _KeepBest(Callback):
     """Keeps the epoch with the best held-out metric, and stops when none is in sight.
 
     The metric moves in steps and can sit still while the net learns, so a falling
-    validation loss breaks ties and counts as progress.
+    validation loss breaks ties and counts as progress. With ``n_epochs`` given, it stops
+    after that many and keeps the last.
     """
 
     def __init__(
@@ -67,7 +68,9 @@ class _KeepBest(Callback):
         loader: BatchLoader,
         monitor: Callable[[Tensor], float] | None,
         patience: float,
+        n_epochs: int | None,
     ) -> None:
+        self.n_epochs = n_epochs
         self.loader, self.monitor, self.patience = loader, monitor, patience
         self.best, self.lowest_loss = (-math.inf, -math.inf), math.inf
         self.weights: dict[str, Tensor] = {}
@@ -101,10 +104,18 @@ class _KeepBest(Callback):
         self.waited = 0 if progress else self.waited + 1
         if progress:
             self.lowest_loss = min(loss, self.lowest_loss)
-        if (value, -loss) > self.best:
-            self.best, self.held_out = (value, -loss), scores
+        if self.n_epochs or (value, -loss) > self.best:
+            self.best, self.held_out, self.epoch = (
+                (value, -loss),
+                scores,
+                len(net.history),
+            )
             self.weights = deepcopy(self.loader.module.state_dict())
-        if self.waited >= self.patience:
+        if (
+            self.epoch == self.n_epochs
+            if self.n_epochs
+            else self.waited >= self.patience
+        ):
             self.finished = True
             raise _EarlyStop
 
@@ -114,9 +125,14 @@ class _EarlyStop(Exception):
 
 
 def train(
-    template: NeuralNet, task: Task, job: Job, reader: Reader | None, patience: float
+    template: NeuralNet,
+    task: Task,
+    job: Job,
+    reader: Reader | None,
+    patience: float,
+    n_epochs: int | None,
 ) -> Trained:
-    """Train a clone of the net."""
+    """Train a clone of the net, for ``n_epochs`` or else until it stops improving."""
     net = clone(template)
     processes = ProcessGroup(net)
     processes.check_same(job)
@@ -128,7 +144,7 @@ def train(
     net.initialize()
     # First among the callbacks that follow the losses, so that the user's can read it.
     monitor = task.monitor and partial(_monitor, task.monitor, job.fold.test)
-    keep_best = _KeepBest(loader, monitor, patience)
+    keep_best = _KeepBest(loader, monitor, patience, n_epochs)
     names = [name for name, _ in net.callbacks_]
     if "valid_loss" not in names:
         raise ValueError(
@@ -170,6 +186,7 @@ def train(
         len(net.history),
         keep_best.finished,
         keep_best.held_out.cpu(),
+        keep_best.epoch,
     )
 
 

@@ -1,11 +1,13 @@
 """The trainer of every torch module, and what the network models share."""
 
+import math
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
+from statistics import median_high
 from typing import Any, ClassVar
 
 import torch
@@ -14,11 +16,14 @@ from sklearn.utils import Tags
 from torch import nn
 
 from ..._compat import Interval, StrOptions
+from ..._inputs.folds import Fold
 from ..._inputs.seeds import seeded_torch
 from ..._parallel import run_all
 from .._base import Blend, Capabilities, Job, Model, ScoringModel, Trainer
 from .._objectives import Task
 from ._forward import Reader, Trained
+
+_WATCHED_ROWS = 1000
 
 
 class NetworkModel(Model):
@@ -126,7 +131,11 @@ class AdamModel(NetworkModel, ScoringModel):
 
 
 class NetworkTrainer(Trainer[Trained]):
-    """Trains one module for each job, stopping early on the job's held-out rows."""
+    """Trains one module for each job, stopping early on the job's held-out rows.
+
+    A refit has no such rows. It begins anew, and goes through the objectives of its start,
+    each for as many epochs as that kept.
+    """
 
     def __init__(self, model: NetworkModel, task: Task) -> None:
         self._model, self._task, self._reader = model, task, model._reader(task)
@@ -134,7 +143,23 @@ class NetworkTrainer(Trainer[Trained]):
     def fit(self, jobs: Sequence[Job]) -> list[Trained]:
         """Train the modules."""
         train = partial(_train, self._model, self._task, self._reader)
-        return run_all(train, ((job,) for job in jobs), self._task.n_jobs)
+        trained = run_all(train, ((job,) for job in jobs), self._task.n_jobs)
+        # Added here, the objectives need not come back from the workers.
+        earlier = (job.start.stages if job.start else () for job in jobs)
+        return [
+            state._replace(stages=(*stages, (job.objective, state.best_epoch)))
+            for state, job, stages in zip(trained, jobs, earlier, strict=True)
+        ]
+
+    def refit_start(
+        self, states: Sequence[Trained], sizes: Sequence[float] = ()
+    ) -> int:
+        """Return the fold that kept the median number of epochs.
+
+        The largest fold is no guide: in time order, it stops early on rows that are new.
+        """
+        epochs = [sum(n_epochs for _, n_epochs in state.stages) for state in states]
+        return epochs.index(median_high(epochs))
 
     def export(self, blend: Blend) -> Blend:
         """Wrap each module in a public model."""
@@ -151,6 +176,17 @@ class NetworkTrainer(Trainer[Trained]):
 def _train(model: NetworkModel, task: Task, reader: Reader | None, job: Job) -> Trained:
     from ._skorch import train
 
-    with seeded_torch(job.seed), torch.enable_grad():
-        net = model._net(task, job.objective.n_outputs)
-        return train(net, task, job, reader, model._patience())
+    def run(job: Job, n_epochs: int | None = None) -> Trained:
+        with seeded_torch(job.seed), torch.enable_grad():
+            net = model._net(task, job.objective.n_outputs)
+            return train(net, task, job, reader, model._patience(), n_epochs)
+
+    if len(job.fold.test):
+        return run(job)
+    # A user's callbacks expect a validation loss, and some training rows give one.
+    rows, state = job.fold.train, None
+    fold = Fold(rows, rows[:: math.ceil(len(rows) / _WATCHED_ROWS)])
+    for objective, n_epochs in job.start.stages:
+        state = run(Job(objective, fold, job.seed, state), n_epochs)
+    assert state is not None
+    return state._replace(converged=job.start.converged, held_out=state.held_out[:0])

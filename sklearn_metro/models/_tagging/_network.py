@@ -139,20 +139,28 @@ def fit_networks(
     seed: int,
     device: torch.device,
     n_jobs: int | None,
+    refit: bool,
 ) -> FittedChain:
-    """Train a network on each fold, stopping early on the held-out token accuracy."""
+    """Train a network on each fold, stopping early on the held-out token accuracy.
+
+    With ``refit``, one network is then trained on all sequences, and kept in their place.
+    """
     tokens = Task(corpus.sequences.X, corpus.token_weight)
     network = _ChainNetwork(model, _Problem(corpus, loss, model._reader(tokens)))
     indices = np.arange(len(corpus.weight))[:, None]
     monitor = partial(_accuracy, corpus.weight, corpus.sequences.lengths)
     task = Task(indices, corpus.weight, monitor=monitor, device=device, n_jobs=n_jobs)
     objective = RowObjective(_own_loss, np.zeros((len(indices), 2)), 2)
-    states = network._trainer(task).fit(
+    trainer = network._trainer(task)
+    states = trainer.fit(
         [
             Job(objective, fold, child_seed(seed, i), None)
             for i, fold in enumerate(folds)
         ]
     )
+    if refit:
+        start = states[trainer.refit_start(states)]
+        states = trainer.fit([Job(objective, Fold.whole(corpus.weight), seed, start)])
     NetworkTrainer(model, tokens).warn_if_unconverged(states)
     modules: list[Any] = [state.module for state in states]
     return FittedChain(

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import InputTags, get_tags
+from sklearn.utils.validation import check_is_fitted
 
 from ..._inputs.features import check_raw_features
 from ..._inputs.nested import is_frozen
@@ -70,5 +72,14 @@ class WrappedModel(Model):
         return get_tags(self.classifier).input_tags
 
     def _trainer(self, task: Task) -> Trainer[Any]:
-        kind = FrozenTrainer if is_frozen(self.classifier) else WrappedTrainer
-        return kind(self.classifier, task)
+        if self._can.training:
+            return WrappedTrainer(self.classifier, task)
+        check_is_fitted(self.classifier)
+        if task.classes is not None:
+            known = np.asarray(self.classifier.classes_).tolist()
+            if set(known) != set(task.classes.tolist()):
+                raise ValueError(
+                    f"The frozen classifier knows the classes {known}, but y has "
+                    f"{sorted(task.classes.tolist())}. Pass the labels of its own fit."
+                )
+        return FrozenTrainer(self.classifier, task)

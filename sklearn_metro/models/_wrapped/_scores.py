@@ -24,8 +24,10 @@ def classifier_scores(
 
     For labels they are log-odds, and for classes log-probabilities, wherever the
     classifier has probabilities. ``fitted`` may also be a list with a binary classifier
-    or a constant for each output.
+    or a constant for each output, or the word that says that X holds the scores.
     """
+    if isinstance(fitted, str):
+        return given_scores(fitted, X, outputs, n_outputs)
     if isinstance(fitted, list):
         scores = np.column_stack([_label_score(part, X) for part in fitted])
     elif outputs == "binary":
@@ -40,6 +42,30 @@ def classifier_scores(
             f"{n_outputs} {outputs} to score."
         )
     return scores.astype(np.float64)
+
+
+def check_width(kind: str, X: Any, outputs: Outputs, n_outputs: int) -> None:
+    """Refuse precomputed scores that have the wrong number of columns."""
+    if X.shape[1] != n_outputs and not (outputs == "binary" and X.shape[1] == 2):
+        needed = f"one column for each of the {n_outputs} {outputs}"
+        raise ValueError(
+            f"With estimator={kind!r}, X needs "
+            f"{'one column or two' if outputs == 'binary' else needed}, but it has "
+            f"{X.shape[1]}."
+        )
+
+
+def given_scores(
+    kind: str, X: Any, outputs: Outputs, n_outputs: int
+) -> NDArray[np.float64]:
+    """Return the scores that a checked X holds, with probabilities on a log scale."""
+    check_width(kind, X, outputs, n_outputs)
+    scores = dense(X).astype(np.float64)
+    if kind == "precomputed" and outputs == "classes":
+        scores = np.log(scores.clip(_LEAST_PROBABILITY, 1))
+    elif kind == "precomputed":  # So fine a limit keeps the order of the surest rows.
+        scores = logit(scores.clip(1e-15, 1 - 1e-15)) / (scores.shape[1] / n_outputs)
+    return scores if scores.shape[1] == n_outputs else np.diff(scores, axis=1)
 
 
 def _binary_score(classifier: Any, X: Any) -> NDArray[Any]:

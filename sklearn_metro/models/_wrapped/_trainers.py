@@ -13,7 +13,7 @@ from sklearn.feature_selection import RFE
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
 from ..._compat import BaseSearchCV, safe_indexing
@@ -269,19 +269,10 @@ def _fit(X: Any, classifier: Any, data: Any, weights: Any) -> Any:
 
 
 class FrozenTrainer(Trainer[Fitted]):
-    """Fits nothing: every job gets the one fitted classifier."""
+    """Fits nothing: every job gets the one fitted classifier, or the scores in X."""
 
     def __init__(self, classifier: Any, task: Task) -> None:
-        check_is_fitted(classifier)
         self._classifier, self._task, self._sign = classifier, task, _orientation(task)
-        if task.classes is None:
-            return
-        known, classes = np.asarray(classifier.classes_).tolist(), task.classes.tolist()
-        if set(known) != set(classes):
-            raise ValueError(
-                f"The frozen classifier knows the classes {known}, but y has "
-                f"{sorted(classes)}. Pass the labels that it was fitted on."
-            )
 
     def fit(self, jobs: Sequence[Job]) -> list[Fitted]:
         """Return the classifier, once for each job."""

@@ -1,0 +1,194 @@
+"""Set the rule of a fitted METRO or MMO anew, from the bins of its held-out scores."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from ..._fitting.bins import Bins, label_log_odds
+from ..._fitting.class_calibration import temperature
+from ..._inputs.features import as_floats
+from ..._tensors import to_tensor
+from ...decoding._offsets import expected_gains
+from ...decoding._operating_cut import certify, counts_above
+from ...decoding._threshold import Curve, all_cuts, best_cut
+from ...decoding._tuners import OffsetTuner
+from ...metrics._base import Metric
+from ...metrics._classes import ClassMetric
+from ...metrics._counts import Counts
+from ...metrics._operating import OperatingPoint
+from .certificate import warn_if_missed
+from .classes import beats_plug_in
+from .goal import Goal
+from .report import Report, class_report
+from .summary import Summary
+
+
+class Rule(NamedTuple):
+    """What decides: ``slope * scores + shift``, through any ``costs`` of the decisions.
+
+    ``constraint_met`` is None if there is no limit, or no telling.
+    """
+
+    slope: float
+    shift: Any
+    report: Report
+    costs: NDArray[np.float64] | None
+    constraint_met: bool | None
+
+
+def prior_factors(
+    prior: Any, totals: NDArray[Any], positive: int | None
+) -> NDArray[Any]:
+    """Return what to multiply each class's weight by, to give it its share in ``prior``."""
+    shares = as_floats("prior", prior)
+    if shares.ndim == 0 and positive is not None:
+        shares = np.array([1 - shares, shares])[:: 1 if positive else -1]
+    if shares.shape != totals.shape:
+        number = "" if positive is None else "the share of the positive class, or "
+        raise ValueError(
+            f"prior must be {number}the shares of the {len(totals)} classes in the order "
+            f"of classes_; got {prior!r}."
+        )
+    if not ((shares > 0).all() and np.isclose(shares.sum(), 1, atol=1e-3)):
+        raise ValueError(
+            "prior must give each class a share strictly between 0 and 1, such as 0.01 for "
+            f"1%, and the shares must sum to 1; got {prior!r}."
+        )
+    if not totals.all():
+        raise ValueError(
+            "prior cannot be used, since a class has no held-out rows. Fit again with a "
+            "cv that holds some out."
+        )
+    return np.asarray(shares / shares.sum() * totals.sum() / totals)
+
+
+def retune_rule(summary: Summary, goal: Goal, zero_division: float, seed: int) -> Rule:
+    """Return the best rule for a goal, in terms of the scores of the summary."""
+    assert summary.bins is not None
+    bins, slope, costs, met = summary.bins, 1.0, None, None
+    if summary.edges is not None:
+        shift, met = _best_shift(bins, summary, goal, zero_division)
+        n_classes, decided = 2, (bins.scores[:, 0] + shift > 0).astype(np.intp)
+    else:
+        slope, shift, costs = _best_offsets(bins, summary.factors, goal.metric)
+        scores = slope * bins.scores.astype(np.float64) + shift
+        scores = scores if costs is None else expected_gains(scores, costs)
+        n_classes, decided = scores.shape[1], scores.argmax(axis=1)
+    confusion = np.zeros((n_classes, n_classes))
+    np.add.at(confusion, (bins.codes, decided), bins.counts)
+    order = slice(None, None, goal.sign)  # The positive one of two classes comes last.
+    scale = to_tensor((summary.unit * summary.factors)[order, None])
+    report = class_report(
+        to_tensor(confusion[order, order]), scale, goal.metric, zero_division, seed
+    )
+    return Rule(slope, shift, report, costs, met)
+
+
+def _best_shift(
+    bins: Bins, summary: Summary, goal: Goal, zero_division: float
+) -> tuple[Any, bool | None]:
+    """Return what to add to the score of two classes, and whether a limit is then kept."""
+    edges, sign, metric = summary.edges, goal.sign, goal.metric
+    assert edges is not None
+    thresholds = to_tensor(sign * edges[::-sign])
+    factors = _as_evidence(bins, summary.factors, goal)
+
+    def counts(rows: Bins) -> Counts:
+        scores, positive = sign * rows.scores[:, 0], rows.codes == (sign > 0)
+        parts = scores, positive, rows.counts * factors[rows.codes]
+        return counts_above(thresholds, *map(to_tensor, parts))
+
+    curve, met = Curve(thresholds, counts(bins)), None
+    if isinstance(metric, OperatingPoint):
+        certificate = certify(curve, metric, summary.final and counts(summary.final))
+        warn_if_missed(metric, certificate)
+        threshold, met = certificate.threshold, certificate.met
+        if met and metric.confidence is not None and not _holds(summary, metric):
+            met = None
+    else:
+        threshold = best_cut(curve, metric, zero_division).threshold
+    return -sign * threshold, met
+
+
+def _as_evidence(bins: Bins, factors: NDArray[Any], goal: Goal) -> NDArray[np.float64]:
+    """Return the classes' factors, scaled so that counts still say how sure a rate is.
+
+    The class that a limit is a rate of keeps its counts. For another limit no class gains
+    any, and otherwise the rarer class, which decides the noise, keeps them.
+    """
+    metric = goal.metric
+    if not isinstance(metric, OperatingPoint):
+        kept = np.bincount(bins.codes, bins.counts).argmin()
+    elif metric._of_class is None:
+        kept = factors.argmax()
+    else:
+        kept = np.arange(2)[:: goal.sign][metric._of_class]
+    return np.asarray(factors / factors[kept])
+
+
+def _holds(summary: Summary, metric: OperatingPoint) -> bool:
+    """Say whether a certificate from the bins holds, and warn if it does not."""
+    doubts = list(summary.doubts)
+    if metric._of_class is None and np.ptp(summary.factors) > 1e-9:
+        doubts.append(
+            f"The {metric._limited} depends on the share of positives, and rows that are "
+            "reweighted to another prior allow no exact test."
+        )
+    if doubts:
+        warnings.warn(
+            f"The threshold is set for {metric!r}, but that is not certified, so there is "
+            f"no constraint_met_. {' '.join(doubts)}",
+            stacklevel=5,
+        )
+    return not doubts
+
+
+def _best_offsets(
+    bins: Bins, factors: NDArray[Any], metric: ClassMetric
+) -> tuple[float, NDArray[np.float64], NDArray[np.float64] | None]:
+    """Return the slope and shifts of many classes' scores, and any costs to decide by."""
+    codes = bins.codes.astype(np.intp)
+    slope, biases = temperature(bins.scores, codes, bins.counts)
+    biases = biases + np.log(factors)
+    logits = slope * bins.scores.astype(np.float64) + biases
+    tuner = OffsetTuner(metric, codes, bins.counts * factors[codes])
+    tuned = tuner.tune(to_tensor(logits))
+    if metric.costs is not None:
+        gains = to_tensor(expected_gains(logits, metric.costs))
+        if not beats_plug_in(tuned, tuner.at(gains, np.zeros_like(biases))):
+            return slope, biases, metric.costs
+    return slope, biases - tuned.thresholds, None
+
+
+def retune_labels(
+    counts: NDArray[Any],
+    metric: Metric,
+    zero_division: float,
+    *,
+    macro: bool,
+    trust: float,
+) -> tuple[NDArray[np.float64], Counts]:
+    """Return each label's threshold, as log-odds, and its held-out counts there.
+
+    ``counts`` come from ``bin_labels``. Under ``macro``, the share ``trust`` of a label's
+    hits is counted from the probabilities, as in ``fit``.
+    """
+    counts, middles = counts.astype(np.float64), np.arange(counts.shape[1]) + 0.5
+    expected, cuts = expit(label_log_odds(middles)), []
+    pools = counts if macro else counts.sum(0)[None]
+    for negatives, positives in pools.swapaxes(1, 2):
+        rows = negatives + positives
+        filled = np.flatnonzero(rows)
+        rate = positives[filled] / rows[filled]
+        rate += trust * macro * (expected[filled] - rate)
+        curve = all_cuts(*map(to_tensor, (middles[filled], rate, rows[filled])))
+        cuts.append(best_cut(curve, metric, zero_division).threshold)
+    positions = np.resize(cuts, len(counts))
+    flagged = (middles > positions[:, None])[..., None]
+    (fp, tp), (tn, fn) = (
+        to_tensor((counts * side).sum(1).T) for side in (flagged, ~flagged)
+    )
+    return label_log_odds(positions), Counts(tp, fp, fn, tn)
