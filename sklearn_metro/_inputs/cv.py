@@ -1,6 +1,5 @@
 """Turn ``cv`` into one fixed list of folds."""
 
-import warnings
 from copy import deepcopy
 from numbers import Real
 from typing import Any
@@ -14,6 +13,7 @@ from sklearn.model_selection import (
     StratifiedKFold,
 )
 
+from .._caller import warn
 from .folds import Fold, hold_out_fewer
 from .pairs import Pairs
 from .splitting import split_classes, split_labels, split_pairs, split_plainly
@@ -134,10 +134,9 @@ def _with_two_classes(folds: list[Fold], codes: NDArray[Any]) -> list[Fold]:
             "the held-out rows. Use a stratified splitter, or an integer."
         )
     if len(usable) < len(folds):
-        warnings.warn(
+        warn(
             f"Leaving out {len(folds) - len(usable)} of the {len(folds)} folds of cv, "
-            "which train on one class only or hold nothing out.",
-            stacklevel=2,
+            "which train on one class only or hold nothing out."
         )
     return usable
 

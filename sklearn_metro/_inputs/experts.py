@@ -4,7 +4,6 @@ Below this module an answer is the index of a class, or ``MISSING``.
 """
 
 import sys
-import warnings
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from .._caller import warn
 from .._compat import safe_indexing
 from .features import dense, from_torch
 from .weights import count_rows
@@ -232,9 +232,8 @@ def check_some_answer(answers: Codes, names: list[str]) -> None:
         )
     few = counts < min(_FEW_ANSWERS, len(answers) / 2)
     if few.any():
-        warnings.warn(
+        warn(
             f"The experts {np.array(names)[few].tolist()[:20]} have fewer than "
             f"{_FEW_ANSWERS} answers among {len(answers)} training rows, so their "
-            "accuracy is mostly a guess. Log more answers, or leave those experts out.",
-            stacklevel=2,
+            "accuracy is mostly a guess. Log more answers, or leave those experts out."
         )

@@ -1,13 +1,13 @@
 """Folds of rows."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._caller import warn
 from .memory import working_bytes
 
 Rows = NDArray[np.signedinteger[Any]]
@@ -46,11 +46,10 @@ def hold_out_fewer(folds: list[Fold], n_scores: int, seed: int) -> list[Fold]:
         size = max(int(most * len(test) / n_rows), 1)
         thinned.append(Fold(train, np.sort(random.choice(test, size, replace=False))))
     needed = math.ceil(n_rows * n_scores * _BYTES_PER_SCORE / 2**20)
-    warnings.warn(
+    warn(
         f"Tuning on {sum(len(fold.test) for fold in thinned):,} of the {n_rows:,} "
         f"held-out rows, since each has {n_scores:,} values. To tune on all, call "
-        f"sklearn.set_config(working_memory={needed}).",
-        stacklevel=2,
+        f"sklearn.set_config(working_memory={needed})."
     )
     return thinned
 

@@ -1,6 +1,5 @@
 """Check y, and decide which class is the positive one."""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
+from .._caller import warn
 from .features import from_torch
 
 
@@ -108,10 +108,9 @@ def positive_label(labels: list[Any], totals: Any, pos_label: Any) -> Any:
         pos_label = 1
     elif pos_label is None:
         pos_label = labels[int(totals[1] <= totals[0])]
-        warnings.warn(
+        warn(
             f"Taking the rarer class, {pos_label!r}, as the positive one. Pass "
-            f"pos_label={pos_label!r} to confirm it, or name the other class.",
-            stacklevel=2,
+            f"pos_label={pos_label!r} to confirm it, or name the other class."
         )
     check_pos_label(pos_label, labels)
     return labels[labels.index(pos_label)]

@@ -1,7 +1,6 @@
 """Pairs of items, which of them won, and how far apart they are."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from .._caller import warn
 from .._tensors import row_blocks
 from .features import Matrix, as_floats, check_numeric_features, from_torch
 from .folds import Rows
@@ -154,11 +154,10 @@ def winner_classes(y: NDArray[Any]) -> NDArray[Any]:
     # Elsewhere True, or 1 beside -1, often says that the first item won.
     if labels != [0, 1] or y.dtype == bool:
         first, second = classes.tolist()
-        warnings.warn(
+        warn(
             f"Taking {first!r} for a win by the first item, and {second!r} for one by "
             "the second. If it is the other way round, score_items is upside down. To "
-            "confirm it, pass the winner's position, 0 or 1, as y.",
-            stacklevel=2,
+            "confirm it, pass the winner's position, 0 or 1, as y."
         )
     return classes
 

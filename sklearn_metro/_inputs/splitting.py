@@ -20,6 +20,7 @@ from sklearn.model_selection import (
     StratifiedKFold,
 )
 
+from .._caller import warn
 from .folds import Fold, Rows, dealt_folds
 from .pairs import Pairs
 
@@ -30,19 +31,15 @@ def split_classes(cv: Any, rows: Rows, codes: NDArray[Any], seed: int) -> list[F
     # A few rare classes among many are no reason to use fewer folds.
     second = int(np.sort(np.bincount(labels, minlength=2))[-2])
     if second <= 1:
-        warnings.warn(
+        warn(
             "One class has a single row, so no fold can be held out: the model is "
-            "tuned on its own training rows, and its scores there are optimistic.",
-            stacklevel=3,
+            "tuned on its own training rows, and its scores there are optimistic."
         )
         return [Fold(rows, rows)]
     if not isinstance(cv, Integral):
         return [_stratified_split(cv, labels, rows, seed)]
     if second < int(cv):
-        warnings.warn(
-            f"One class has only {second} rows: using {second} folds instead of {cv}.",
-            stacklevel=3,
-        )
+        warn(f"One class has only {second} rows: using {second} folds instead of {cv}.")
     splitter = StratifiedKFold(min(int(cv), second), shuffle=True, random_state=seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")
@@ -78,9 +75,7 @@ def split_labels(cv: Any, rows: Rows, labels: Any, seed: int) -> list[Fold]:
             raise ValueError(f"cv={cv} leaves one part of the {len(rows)} rows empty.")
         return [Fold(rows[~held], rows[held])]
     if len(rows) < int(cv):
-        warnings.warn(
-            f"Using {len(rows)} folds instead of {cv}: one a row.", stacklevel=2
-        )
+        warn(f"Using {len(rows)} folds instead of {cv}: one a row.")
     dealt = deal_labels(labels[rows], np.ones(min(int(cv), len(rows))), seed)
     return dealt_folds(rows, dealt)
 
@@ -137,10 +132,9 @@ def _group_splitter(cv: Any, n_units: int, seed: int) -> Any:
         held = min(math.ceil(cv * n_units), n_units - 1)
         return GroupShuffleSplit(1, test_size=held, random_state=seed)
     if n_units < int(cv):
-        warnings.warn(
+        warn(
             f"There are only {n_units} groups of pairs: using {n_units} folds instead "
-            f"of {cv}.",
-            stacklevel=3,
+            f"of {cv}."
         )
     return GroupKFold(min(int(cv), n_units), shuffle=True, random_state=seed)
 

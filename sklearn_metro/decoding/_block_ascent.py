@@ -1,6 +1,5 @@
 """Choose the labels of a whole batch together, one row at a time."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
+from .._caller import isolated, warn
 from .._inputs.ranking import check_k, check_label_scores
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._tensors import row_blocks, to_numpy, to_tensor
@@ -110,6 +110,7 @@ def _shares(marginals: Tensor) -> Tensor:
     return torch.stack([marginals, torch.ones_like(marginals), log_miss])
 
 
+@isolated
 def block_coordinate_ascent(
     marginals: Any,
     k: int,
@@ -180,10 +181,9 @@ def block_coordinate_ascent(
         if value - before <= tol + 1e-14:
             break
     else:
-        warnings.warn(
+        warn(
             f"The metric still rose by {value - before:.2g} in the last of {max_iter} "
             "sweeps. Raise max_iter or tol.",
             ConvergenceWarning,
-            stacklevel=2,
         )
     return indicator(batch.chosen, n_labels, sparse.issparse(marginals))

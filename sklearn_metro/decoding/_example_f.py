@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._caller import isolated
 from .._inputs.features import check_probabilities
 from .._tensors import row_blocks, to_numpy
 from ..metrics._base import Metric
@@ -18,6 +19,7 @@ _TIE = 1e-7
 _BLOCK_VALUES = 2**19
 
 
+@isolated
 def general_f_maximizer(
     joint: Any, empty: Any = None, *, beta: float = 1.0, zero_division: float = 0.0
 ) -> NDArray[np.int64]:

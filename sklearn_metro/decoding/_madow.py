@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from .._caller import isolated
 from .._inputs.ranking import check_label_scores
 from .._inputs.seeds import RandomStateLike
 from .._tensors import to_numpy, to_tensor
@@ -26,6 +27,7 @@ def madow_positions(inclusion: Tensor, k: int, uniform: Tensor) -> Tensor:
     return torch.searchsorted(ends, points, right=True)
 
 
+@isolated
 def madow_sample(inclusion: Any, *, random_state: RandomStateLike = None) -> Any:
     """Draw k distinct labels for each row, each with its given probability.
 

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from .._caller import isolated
 from .._chain import best_chain, chain_score, token_mask
 from .._inputs.features import from_torch
 from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
 
 
+@isolated
 def viterbi(
     scores: Any,
     transitions: Any,

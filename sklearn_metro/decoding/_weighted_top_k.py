@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from .._caller import isolated
 from .._inputs.features import from_torch
 from .._inputs.ranking import check_k, check_label_scores
 from .._tensors import DeviceLike, resolve_device
 from .._top_k import indicator, rank_labels
 
 
+@isolated
 def weighted_top_k(
     marginals: Any,
     k: int,

@@ -13,6 +13,7 @@ from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._caller import isolated
 from .._compat import HasMethods, Interval, Options, RealNotInt, fit_context
 from .._fitting import progress
 from .._fitting.cross_fit import CrossFitter, Refit
@@ -67,6 +68,7 @@ def atomic_fit(fit: FitMethod) -> FitMethod:
         with progress.reporting(self, given["X"], given["y"], metadata):
             return fit(self, *args, **kwargs)
 
+    @isolated
     @wraps(fit)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         before = vars(self).copy()

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
+from .._caller import isolated
 from .._inputs.labels import check_known_labels, check_labels, distinct_labels
 from .._inputs.weights import check_length, check_sample_weight
 from ..models import LinearModel
@@ -46,6 +47,7 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
         outputs: Outputs = "classes" if len(blend.offset) > 1 else "binary"
         return blend_scores(blend, X, outputs, self._prediction_device())
 
+    @isolated
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Score rows. Scores are not probabilities.
 
@@ -63,6 +65,7 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
         scores = _lead_if_two(self._scores(X).T).T
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @isolated
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict the class of each row.
 
@@ -82,6 +85,7 @@ class BlendClassifier(ClassifierMixin, ModelEstimator):
         codes = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)
         return np.asarray(self.classes_[codes])
 
+    @isolated
     def score(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:

@@ -1,6 +1,5 @@
 """TwoStageDeferral."""
 
-import warnings
 from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -10,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 
+from .._caller import isolated, warn
 from .._compat import Interval, StrOptions, check_parameters, safe_indexing
 from .._fitting import progress
 from .._fitting.cross_fit import refit_if_cheap
@@ -356,6 +356,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         self.report_ = held_out.report(self.actions_.tolist(), self.price_)
         self._system_ = system._replace(budget=budget, price=self.price_).to_state()
 
+    @isolated
     def retune(self, *, budget: float | None) -> Self:
         """Return a copy that keeps another budget, without data or training.
 
@@ -426,10 +427,9 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             label = check_abstain_label(self.abstain_label, classes)
             self._labels_ = with_abstain_label(classes, label)
         if len(names) == 1:
-            warnings.warn(
+            warn(
                 "TwoStageDeferral has no experts, so it will never defer. Set experts or "
-                "abstain_cost, or pass expert_predictions to fit.",
-                stacklevel=2,
+                "abstain_cost, or pass expert_predictions to fit."
             )
         self.actions_ = np.array(names)
         return Prices(
@@ -443,6 +443,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         self._check_fitted()
         return System.from_state(self._system_), resolve_model(self.estimators_[0])
 
+    @isolated
     def route(self, X: Any, *, available: ArrayLike | None = None) -> Actions:
         """Say whom to ask about each row. No expert is asked and no answer is read.
 
@@ -462,6 +463,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         """
         return best_actions(self._open_gains(X, available) - self._fitted()[0].price)
 
+    @isolated
     def assign(
         self, X: Any, capacity: ArrayLike, *, available: ArrayLike | None = None
     ) -> Actions:
@@ -498,6 +500,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         is_open = check_available(available, len(gains), system.panel.names)
         return np.where(system.prices.with_abstention(is_open, True), gains, -np.inf)
 
+    @isolated
     def predict(
         self, X: Any, *, expert_predictions: ArrayLike | None = None
     ) -> NDArray[Any]:
@@ -533,6 +536,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         )
         return system.answer(checked, raw, recorded, self._prediction_device())
 
+    @isolated
     def score(
         self,
         X: Any,

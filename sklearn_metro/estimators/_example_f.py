@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from .._caller import isolated
 from .._compat import StrOptions
 from .._fitting import progress
 from .._fitting.cross_fit import Refit
@@ -218,6 +219,7 @@ default="auto"
         }
         return self
 
+    @isolated
     def predict(self, X: Any) -> Any:
         """Predict each row's set of labels with the highest expected score.
 
@@ -243,6 +245,7 @@ default="auto"
             for p in self._probabilities(X)
         )
 
+    @isolated
     def predict_marginals(self, X: Any) -> NDArray[np.float64]:
         """Return each label's probability. :meth:`predict` is no threshold on these.
 
@@ -262,6 +265,7 @@ default="auto"
             [to_numpy(encoding.marginals(p)) for p in self._probabilities(X)]
         )
 
+    @isolated
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the mean of the estimator's own metric over the rows.
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import Tags
 
+from .._caller import isolated
 from .._compat import Interval, StrOptions
 from .._fitting import progress
 from .._fitting.label_calibration import IDENTITY, RowScores
@@ -404,6 +405,7 @@ class MacroAtKClassifier(LabelEstimator):
             return self.classes_[labels[:, 0]]
         return indicator(labels, self.n_labels_, self.sparse_output_)
 
+    @isolated
     def predict_ranked(self, X: Any, *, indices: bool = False) -> NDArray[Any]:
         """Return each row's k labels in order of their gain, best first.
 
@@ -424,6 +426,7 @@ class MacroAtKClassifier(LabelEstimator):
         )
         return ranked if indices else np.asarray(self._names[ranked])
 
+    @isolated
     def predict(self, X: Any) -> Any:
         """Give each row exactly k labels, which depend on that row alone.
 
@@ -441,6 +444,7 @@ class MacroAtKClassifier(LabelEstimator):
             self._check_output(X, may_be_sparse=True)
         return self._decisions(self.predict_ranked(X, indices=True))
 
+    @isolated
     def predict_marginals(self, X: Any) -> Any:
         """Return the probabilities of each row's candidate labels, and 0 for the rest.
 
@@ -465,6 +469,7 @@ class MacroAtKClassifier(LabelEstimator):
         )
         return total.minimum(1)
 
+    @isolated
     def predict_inclusion(self, X: Any) -> Any:
         """Return the probability that the randomised classifier picks each label.
 
@@ -481,6 +486,7 @@ class MacroAtKClassifier(LabelEstimator):
         self._check_output(X, may_be_sparse=True)
         return self._stack(map(self._inclusion, self._blocks(X)))
 
+    @isolated
     def sample(self, X: Any, *, random_state: RandomStateLike = None) -> Any:
         """Draw k labels for each row, with the chances of :meth:`predict_inclusion`.
 
@@ -501,6 +507,7 @@ class MacroAtKClassifier(LabelEstimator):
         drawn = madow_sample(inclusion, random_state=random_state)
         return self._decisions(drawn.indices.reshape(-1, self.k_))
 
+    @isolated
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the estimator's own metric on the given rows; higher is better.
 

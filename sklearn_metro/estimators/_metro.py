@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from .._caller import isolated
 from .._compat import StrOptions
 from .._fitting import progress
 from .._fitting.bins import Bins
@@ -460,6 +461,7 @@ class METROClassifier(BlendClassifier):
         self.held_out_score_, self.held_out_interval_ = report.score, report.interval
         self.held_out_confusion_ = report.confusion[::sign, ::sign].copy()
 
+    @isolated
     def retune(self, metric: MetricLike | None = None, *, prior: Any = None) -> Self:
         """Return a copy that decides for another metric or prior, without data or training.
 
@@ -537,6 +539,7 @@ class METROClassifier(BlendClassifier):
             return rescale(Blend(**self._log_odds_), self._sign)
         return self._blend()
 
+    @isolated
     def decision_function(
         self, X: Any, *, costs: ArrayLike | None = None
     ) -> NDArray[np.float64]:
@@ -585,6 +588,7 @@ class METROClassifier(BlendClassifier):
         return 1 if self.pos_label_ == self.classes_[1] else -1
 
     @available_if(_has_probabilities)
+    @isolated
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Estimate each class's probability; only with ``probability=True``.
 
@@ -612,6 +616,7 @@ class METROClassifier(BlendClassifier):
             )
         return summary.log_probabilities(self._scores(X, self._summarized_blend()))
 
+    @isolated
     def predict(self, X: Any, *, costs: ArrayLike | None = None) -> NDArray[Any]:
         """Predict the class of each row.
 
@@ -631,6 +636,7 @@ class METROClassifier(BlendClassifier):
         """
         return self._decide(self.decision_function(X, costs=costs))
 
+    @isolated
     def score(
         self,
         X: Any,

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
 
+from .._caller import isolated
 from .._compat import StrOptions, check_parameters
 from .._fitting import progress
 from .._fitting.bins import bin_labels
@@ -310,6 +311,7 @@ class MMOClassifier(LabelSetEstimator):
             "unit": float(fitter.task.weight.sum() / tuner.weight.sum()),
         }
 
+    @isolated
     def retune(
         self, metric: MetricLike | None = None, *, average: str | None = None
     ) -> Self:
@@ -410,6 +412,7 @@ class MMOClassifier(LabelSetEstimator):
         return np.where(constant, 0.5, self._probabilities(0, "thresholds_"))
 
     @available_if(lambda self: self.average != "samples")
+    @isolated
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Score each label; above zero means predicted. Not for ``average="samples"``.
 
@@ -426,6 +429,7 @@ class MMOClassifier(LabelSetEstimator):
         self._check_output(X)
         return np.concatenate(list(self._margins(X)))
 
+    @isolated
     def predict(self, X: Any) -> Any:
         """Predict the labels of each row.
 
@@ -444,6 +448,7 @@ class MMOClassifier(LabelSetEstimator):
         self._check_output(X, may_be_sparse=True)
         return self._stack_sets(margins > 0 for margins in self._margins(X))
 
+    @isolated
     def predict_marginals(self, X: Any) -> NDArray[np.float64]:
         """Return each label's probability, calibrated on the held-out rows.
 
@@ -469,6 +474,7 @@ class MMOClassifier(LabelSetEstimator):
         marginals[:, constant] = self.label_priors_[constant].round()
         return marginals
 
+    @isolated
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the estimator's own metric, under its own average.
 

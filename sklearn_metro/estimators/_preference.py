@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._caller import isolated
 from .._compat import Interval, StrOptions
 from .._fitting import progress
 from .._fitting.cross_fit import refit_if_cheap
@@ -266,6 +267,7 @@ default="cosine"
         self.item_shape_ = pairs.shape[1:]
         return self
 
+    @isolated
     def score_items(self, X: Any) -> NDArray[np.float64]:
         """Score single items; higher is better. Only differences have a meaning.
 
@@ -283,6 +285,7 @@ default="cosine"
         check_item_names(X, getattr(self, "feature_names_in_", ()))
         return self._scores(check_single_items(X, self.item_shape_))
 
+    @isolated
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return the second item's score minus the first's.
 
@@ -299,6 +302,7 @@ default="cosine"
         """
         return self._leads(self._items(X))
 
+    @isolated
     def predict(self, X: Any) -> NDArray[Any]:
         """Predict which item of each pair wins; a tie goes to the first.
 
@@ -317,6 +321,7 @@ default="cosine"
         return np.asarray(self.classes_[second.astype(np.intp)])
 
     @available_if(_gives_probabilities)
+    @isolated
     def predict_proba(
         self, X: Any, *, pair_distance: ArrayLike | None = None
     ) -> NDArray[np.float64]:
@@ -346,6 +351,7 @@ default="cosine"
         loss = get_loss(self._loss_)
         return to_numpy(win_probability(loss, both, to_tensor(margins[:, None])))
 
+    @isolated
     def score(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:

@@ -1,7 +1,6 @@
 """RobustClassifier."""
 
 import math
-import warnings
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._caller import isolated, warn
 from .._compat import Interval, Options, StrOptions
 from .._fitting import progress
 from .._fitting.out_of_fold import export
@@ -338,12 +338,11 @@ class RobustClassifier(BlendClassifier):
         chosen = self._class_scores(X).argmax(1)[weight > 0]
         if np.ptp(chosen) == 0:
             knob = "" if _certifies(self) else " or the nu of the loss"
-            warnings.warn(
+            warn(
                 "RobustClassifier collapsed to a constant: it predicts "
                 f"{self.classes_.tolist()[chosen[0]]!r} for every training row. Lower "
                 f"epsilon{knob}, check it against the scale of X, or give a rare class "
-                "more sample_weight.",
-                stacklevel=2,
+                "more sample_weight."
             )
 
     def _class_scores(self, checked: Matrix) -> NDArray[np.float64]:
@@ -354,6 +353,7 @@ class RobustClassifier(BlendClassifier):
         return to_numpy(by_class(to_tensor(scores)))
 
     @available_if(_if_linear)
+    @isolated
     def certified_radius(
         self, X: Any, y: ArrayLike | None = None
     ) -> NDArray[np.float64]:
@@ -386,6 +386,7 @@ class RobustClassifier(BlendClassifier):
         return np.where(labels == self.classes_[scores.argmax(1)], radii, 0.0)
 
     @available_if(_if_network)
+    @isolated
     def estimate_robust_accuracy(
         self,
         X: Any,
@@ -428,6 +429,7 @@ class RobustClassifier(BlendClassifier):
         right &= survives_attack(blend, checked, predicted, ball, device)
         return float(np.average(right, weights=weight))
 
+    @isolated
     def score(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> float:

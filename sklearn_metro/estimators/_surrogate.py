@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 from sklearn.utils.metaestimators import available_if
 
+from .._caller import isolated
 from .._fitting import progress
 from .._fitting.out_of_fold import export
 from .._fitting.path import tune_penalty
@@ -231,6 +232,7 @@ class SurrogateClassifier(BlendClassifier):
         return self
 
     @available_if(_has_probabilities)
+    @isolated
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
         """Return the logarithm of :meth:`predict_proba`.
 
@@ -250,6 +252,7 @@ class SurrogateClassifier(BlendClassifier):
         return np.asarray(log_softmax(scores, axis=1))
 
     @available_if(_has_probabilities)
+    @isolated
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Estimate each class's probability; only with the logistic loss.
 

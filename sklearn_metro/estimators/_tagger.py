@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._caller import isolated
 from .._chain import best_chain
 from .._compat import Interval, StrOptions
 from .._fitting import progress
@@ -222,6 +223,7 @@ class SequenceTagger(ModelEstimator):
         self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = fitted
         return self
 
+    @isolated
     def predict(self, X: Any) -> NDArray[np.object_]:
         """Predict each sequence's best chain of tags.
 
@@ -244,6 +246,7 @@ class SequenceTagger(ModelEstimator):
         )
         return np.fromiter(lists, dtype=object, count=len(lengths))
 
+    @isolated
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of tokens that are tagged correctly.
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from .._caller import isolated
 from .._inputs.labels import check_known_labels
 from .._inputs.multilabel import check_label_matrix, check_same_labels
 from .._inputs.ranking import (
@@ -61,6 +62,7 @@ def tally_predictions(
     )
 
 
+@isolated
 def at_k_score(
     y_true: Any,
     y_score: Any,

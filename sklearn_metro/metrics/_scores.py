@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._caller import isolated
 from .._inputs.labels import (
     check_at_most_two,
     check_labels,
@@ -69,6 +70,7 @@ def default_pos_label(labels: list[Any], metric: AnyMetric) -> Any:
     )
 
 
+@isolated
 def metric_score(
     y_true: ArrayLike,
     y_pred: ArrayLike,

@@ -19,6 +19,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import InputTags, Tags, get_tags
 from torch import Tensor
 
+from .._caller import isolated
 from .._compat import check_parameters
 from .._inputs.features import check_numeric_features
 from .._inputs.folds import Fold
@@ -188,6 +189,7 @@ class ScoringModel(Model):
         """
         raise NotImplementedError
 
+    @isolated
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Score rows with a fitted model, such as an estimator's ``estimator_``.
 

@@ -1,12 +1,12 @@
 """The price of deferring, which is the least expected gain for which a row is passed on."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._caller import warn
 from ..._fitting.bins import thin_by_rank
 from ...decoding._routing import (
     Actions,
@@ -115,11 +115,10 @@ def set_price(
     if share - reported > tolerance or (
         reported - share > tolerance and share + tied >= reported
     ):
-        warnings.warn(
+        warn(
             f"The fitted models pass on {share:.1%} of the training rows, but report_ "
             f"says {reported:.1%}. Rows that tie, as in the leaves of a tree, cross "
             "the budget's price together. Use assign, which splits them, or a first "
-            "stage with finer probabilities.",
-            stacklevel=3,
+            "stage with finer probabilities."
         )
     return price

@@ -1,6 +1,5 @@
 """Keep an operating point: set its threshold, and say when its limit may not hold."""
 
-import warnings
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..._caller import warn
 from ..._fitting.cross_fit import CrossFitter
 from ..._inputs.folds import slights_rows
 from ..._inputs.weights import as_row_counts
@@ -62,17 +62,16 @@ def constrain(
 def warn_of_doubts(fitter: CrossFitter, *, wanted_refit: bool) -> None:
     """Warn of what weakens a certificate, and of a refit that it stands in the way of."""
     for doubt in certificate_doubts(fitter, fitter.task.weight):
-        warnings.warn(doubt, stacklevel=2)
+        warn(doubt)
     if (
         wanted_refit
         and fitter.can.training
         and slights_rows(fitter.folds, fitter.task.weight)
     ):
-        warnings.warn(
+        warn(
             "The folds of cv train on some rows less than on others, or not at all, as on "
             "the newest rows in time order. The model is not refitted on all rows, since "
-            "its certificate would then not hold. Pass refit=False to confirm this.",
-            stacklevel=2,
+            "its certificate would then not hold. Pass refit=False to confirm this."
         )
 
 
@@ -142,9 +141,8 @@ def warn_if_missed(metric: OperatingPoint, certificate: Certificate) -> None:
             reached += ", which may be luck, as it is the best of many thresholds"
         else:
             reached += f", which vouch for only {bound:.4g}"
-    warnings.warn(
+    warn(
         f"{metric!r} cannot be {problem}. The best {metric._limited} within reach is "
         f"{reached}. The classifier takes the most cautious threshold, and "
-        f"constraint_met_ is False. {cure}",
-        stacklevel=2,
+        f"constraint_met_ is False. {cure}"
     )

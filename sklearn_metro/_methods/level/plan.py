@@ -1,11 +1,11 @@
 """The settings of a level search, checked against each other and against the model."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from ..._caller import warn
 from ..._compat import Interval, StrOptions
 from ..._fitting.cross_fit import Refit
 from ...losses._names import get_loss
@@ -66,10 +66,9 @@ def make_plan(
     elif search == "auto" and not model._can.costs:
         search = "threshold"
         if model._can.training:
-            warnings.warn(
+            warn(
                 f"{model._why_not('costs')}, so it is fitted without costs and only its "
-                "threshold is tuned. Pass search='threshold' to confirm this.",
-                stacklevel=2,
+                "threshold is tuned. Pass search='threshold' to confirm this."
             )
     if search == "threshold" and (loss is not None or form != "reduced" or not tunes):
         raise ValueError(

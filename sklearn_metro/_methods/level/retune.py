@@ -1,12 +1,12 @@
 """Set the rule of a fitted METRO or MMO anew, from the bins of its held-out scores."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from ..._caller import warn
 from ..._fitting.bins import Bins, label_log_odds
 from ..._fitting.class_calibration import temperature
 from ..._inputs.features import as_floats
@@ -138,10 +138,9 @@ def _holds(summary: Summary, metric: OperatingPoint) -> bool:
             "reweighted to another prior allow no exact test."
         )
     if doubts:
-        warnings.warn(
+        warn(
             f"The threshold is set for {metric!r}, but that is not certified, so there is "
-            f"no constraint_met_. {' '.join(doubts)}",
-            stacklevel=5,
+            f"no constraint_met_. {' '.join(doubts)}"
         )
     return not doubts
 

@@ -1,7 +1,6 @@
 """The trainer of every torch module, and what the network models share."""
 
 import math
-import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from torch import nn
 
+from ..._caller import warn
 from ..._compat import Interval, StrOptions
 from ..._inputs.folds import Fold
 from ..._inputs.seeds import seeded_torch
@@ -122,11 +122,10 @@ class AdamModel(NetworkModel, ScoringModel):
         return self.n_iter_no_change
 
     def _warn_unconverged(self) -> None:
-        warnings.warn(
+        warn(
             f"{self._name} had not stopped improving after max_epochs={self.max_epochs}. "
             "Raise its max_epochs or learning_rate.",
             ConvergenceWarning,
-            stacklevel=2,
         )
 
 

@@ -1,7 +1,6 @@
 """The trainer of the linear model: jobs become the columns of a solve."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
+from ..._caller import warn
 from ..._inputs.memory import check_memory
 from ..._parallel import run_all
 from ..._tensors import CPU, row_blocks
@@ -218,9 +218,8 @@ class LinearTrainer(Trainer[Solved]):
     def warn_if_unconverged(self, states: Sequence[Solved]) -> None:
         """Warn, once, if any of the states that are kept ran out of iterations."""
         if not all(state.converged for state in states):
-            warnings.warn(
+            warn(
                 f"LinearModel did not converge in max_iter={self._model.max_iter} "
                 "iterations. Raise its max_iter or tol, or set a larger alpha.",
                 ConvergenceWarning,
-                stacklevel=2,
             )

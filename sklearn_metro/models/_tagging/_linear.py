@@ -5,7 +5,6 @@ Here the table may have a hundred million entries, of which a step should touch 
 """
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
+from ..._caller import warn
 from ..._inputs.folds import Rows
 from ..._inputs.memory import check_memory
 from ..._inputs.sequences import Corpus, Layout
@@ -191,11 +191,10 @@ def fit_linear(
     while len(losses) < model.max_iter - 1 and not _is_flat(losses, model.tol):
         losses.append(chain.epoch(loss, alpha))
     if not _is_flat(losses, model.tol):
-        warnings.warn(
+        warn(
             f"LinearModel did not converge in max_iter={model.max_iter} epochs. Raise its "
             "max_iter or tol.",
             ConvergenceWarning,
-            stacklevel=2,
         )
     if losses:  # Short steps in the last epoch take out the noise of the batches.
         chain.table.rate /= 4
