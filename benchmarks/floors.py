@@ -5,6 +5,7 @@ The rows are simulated, so DATA is not used.
 
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -66,14 +67,28 @@ def certifiable_recall(p: Any, n_rows: int) -> float:
 
 
 def trial(
-    method: Any, metric: Any, problem: str, n_rows: int, n_draws: int = N_DRAWS
+    method: Any,
+    metric: Any,
+    problem: str,
+    n_rows: int,
+    n_draws: int = N_DRAWS,
+    weigh: Any = None,
 ) -> dict[str, float]:
-    """Fit on many draws, and judge each fit on the probabilities of 300,000 new rows."""
+    """Fit on many draws, and judge each fit on the probabilities of 300,000 new rows.
+
+    With ``weigh``, a row of weight w is kept with the chance 1 / w.
+    """
     warnings.filterwarnings("ignore", ".* cannot be (met|certified)")
     X_new, _, p = draw(problem, 300_000, seed=10**6)
     values, claimed = np.zeros(n_draws), np.ones(n_draws, dtype=bool)
     for seed in range(n_draws):
-        method.fit(*draw(problem, n_rows, seed)[:2])
+        X, y, _ = draw(problem, n_rows, seed)
+        if weigh is None:
+            method.fit(X, y)
+        else:
+            weight = weigh(X, y)
+            kept = np.random.default_rng([seed, 1]).random(n_rows) < 1 / weight
+            method.fit(X[kept], y[kept], weight[kept])
         values[seed] = expected(metric, p, method.predict(X_new))
         claimed[seed] = getattr(method, "constraint_met_", True)
     best, kept = best_possible(metric, p), values[values >= 0]
@@ -174,9 +189,42 @@ def intervals(folder: Path) -> None:
     common.show("held_out_score_ and held_out_interval_", frame.groupby("rows").mean())
 
 
+def sampling(folder: Path) -> None:
+    """Certify each limit from rows that were kept at known rates."""
+    designs = {
+        "negatives": lambda X, y: np.where(y, 1, 20),
+        "negatives and a region": lambda X, y: (
+            np.where(y, 1, 5) * (1 + 5 * (X[:, 1] > 0))
+        ),
+    }
+    limits = {
+        RecallAtPrecision: 0.6,
+        PrecisionAtRecall: 0.8,
+        RecallAtFPR: 0.05,
+        PrecisionAtBudget: 0.15,
+    }
+    rows = {}
+    for (design, weigh), (Limit, limit) in product(designs.items(), limits.items()):
+        metric = Limit(limit, confidence=CONFIDENCE)
+        for kind, n_draws in (("sampling", 2 * N_DRAWS), ("frequency", N_DRAWS // 2)):
+            method = METROClassifier(
+                metric=metric, weight_type=kind, device=common.device()
+            )
+            rows[design, Limit.__name__, kind] = trial(
+                method, metric, "noisy", 12_000, n_draws, weigh
+            )
+    common.show("Sampling weights", pd.DataFrame(rows).T)
+
+
 if __name__ == "__main__":
     sections = {problem: partial(precision, problem=problem) for problem in PROBLEMS}
     common.main(
         __doc__,
-        sections | {"others": others, "lightgbm": boosted, "intervals": intervals},
+        sections
+        | {
+            "others": others,
+            "lightgbm": boosted,
+            "intervals": intervals,
+            "sampling": sampling,
+        },
     )

@@ -1,8 +1,12 @@
 """Cross-fit a plain logistic model of each label, keeping each row's best candidates."""
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_expit
 
+from .._inputs.features import dense
 from .._inputs.memory import check_memory, working_bytes
+from .._inputs.weights import as_row_counts, counts_of_rows
 from .._tensors import row_blocks, to_numpy
 from ..models._base import Blend
 from ..models._objectives import MarginObjective
@@ -10,6 +14,7 @@ from .cross_fit import CrossFit, CrossFitter
 from .label_calibration import LabelCalibration, RowScores, calibrate_labels
 from .out_of_fold import export
 from .path import tune_penalty
+from .selection import Gain
 
 # One penalty serves all labels, and this many of them are enough to choose it on.
 _LABELS_TO_TUNE_ON = 16
@@ -18,15 +23,44 @@ _LABELS_TO_TUNE_ON = 16
 def fit_marginals(
     fitter: CrossFitter, n_candidates: int | None = None
 ) -> tuple[Blend, LabelCalibration, RowScores]:
-    """Return the fitted models, their recalibration, and the held-out rows' best scores.
-
-    The probabilities of a model that was fitted elsewhere are taken as they are.
-    """
+    """Return the fitted models, their recalibration, and the held-out rows' best scores."""
     models, scores = _cross_fit_labels(fitter, n_candidates)
-    are_log_odds = fitter.can.probabilities
-    if are_log_odds and not fitter.can.training:
-        return models, LabelCalibration(fitter.task.priors, trained=False), scores
-    return models, calibrate_labels(fitter, scores, are_log_odds=are_log_odds), scores
+    calibration = recalibrate(fitter, scores, are_log_odds=fitter.can.probabilities)
+    return models, calibration, scores
+
+
+def recalibrate(
+    fitter: CrossFitter, scores: RowScores, *, are_log_odds: bool
+) -> LabelCalibration:
+    """Fit the recalibration, but keep a model's own probabilities unless they are poor.
+
+    They are kept if the model was fitted elsewhere, or if the positives are too few to
+    improve on them as a rule, unless the held-out rows show a clear gain.
+    """
+    own = LabelCalibration(fitter.task.priors, trained=fitter.can.training)
+    if fitter.can.training or not are_log_odds:
+        usual = calibrate_labels(fitter, scores, are_log_odds=are_log_odds)
+        if fitter.can.custom_loss or (usual.coefficients != own.coefficients).any():
+            return usual
+    fitted, rows = (
+        calibrate_labels(fitter, scores, are_log_odds=False),
+        fitter.held_out_rows,
+    )
+    signs = np.where(true_labels(fitter, scores), 1, -1).astype(np.int8)
+    new, old = (
+        log_expit(signs * each.log_odds(scores)).sum(1) for each in (fitted, own)
+    )
+    counts = counts_of_rows(as_row_counts(fitter.task.weight), rows)
+    return fitted if Gain.paired(new, old, counts).exceeds(2) else own
+
+
+def true_labels(fitter: CrossFitter, scores: RowScores) -> NDArray[np.bool_]:
+    """Say which of the held-out rows' scored labels are on."""
+    rows, shape = fitter.held_out_rows, scores.scores.shape
+    labels = fitter.task.labels.tocsr()[rows]
+    if shape != labels.shape:
+        labels = labels[np.arange(len(rows)).repeat(shape[1]), scores.labels.ravel()]
+    return dense(labels).reshape(shape)
 
 
 def tune_label_penalty(fitter: CrossFitter) -> CrossFit:

@@ -1,16 +1,19 @@
 """What training hands on: a blend of cross-fits, whose scores of unseen rows are known."""
 
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._tensors import to_tensor
+from .._tensors import CPU, to_tensor
 from ..models._base import Blend
+from ..models._resolve import blend_scores
 from .cross_fit import CrossFit
+
+_ROWS_TO_COMPARE = 1000
 
 
 class OutOfFold(NamedTuple):
@@ -57,6 +60,22 @@ class OutOfFold(NamedTuple):
         members = [member for part in parts for member in part.members]
         weights_of_all = np.concatenate([part.weights for part in parts])
         return Blend(members, weights_of_all, parts[0].offset)
+
+    def is_rescaled_in(self, models: Blend) -> bool:
+        """Say whether a linear refit has scores of another scale than the fold models.
+
+        That happens where a loss with a kink is least at coefficients of nearly zero.
+        """
+        fitter = self.fits[0].fitter
+        if not (fitter.can.linear and fitter.refits):
+            return False
+        X = fitter.task.X[:: len(fitter.task.weight) // _ROWS_TO_COMPARE + 1]
+        pairs = zip(self.fits, self.weights, strict=True)
+        before: Any = sum(
+            w * blend_scores(fit.fold_mean(), X, "labels", CPU) for fit, w in pairs
+        )
+        spreads = np.std([before, blend_scores(models, X, "labels", CPU)], axis=1)
+        return bool((spreads.max(axis=0) > 2 * spreads.min(axis=0) + 1e-9).any())
 
 
 def export(fit: CrossFit) -> Blend:

@@ -64,3 +64,15 @@ def counts_of_rows(
     taken = counts[rows]
     taken /= np.bincount(rows).astype(np.int32)[rows]
     return np.asarray(taken)
+
+
+def look_like_sampling(weight: NDArray[np.float64], codes: NDArray[Any]) -> bool:
+    """Say whether whole-number weights more likely undo a sampling than count rows.
+
+    Counts of repeated rows start at 1 in each class, and take the values in between.
+    """
+    used = weight > 0
+    levels = np.unique(weight[used])
+    has_gap = len(levels) <= 10 and (levels[1:] > 2.5 * levels[:-1]).any()
+    singles = codes[used & (weight < 1.5)]
+    return bool(has_gap or not np.isin(np.unique(codes[used]), singles).all())

@@ -23,7 +23,76 @@ _SHIFTS = (-1.0, -0.5, 0.0, 0.5, 1.0)
 # reach of new rows, and near enough for their scores to keep their order.
 _OUT_OF_REACH = 1e4
 
-Trials = tuple[NDArray[np.float64], NDArray[np.float64], float]
+
+class Evidence(NamedTuple):
+    """The weighted counts at each cut, and how many independent rows they come from.
+
+    ``squares`` are the sums of the rows' squared weights, and ``heaviest`` is the largest
+    weight of a negative and of a positive row. By default a count is that many rows.
+    """
+
+    counts: Counts
+    squares: Counts | None = None
+    heaviest: tuple[float, float] = (1.0, 1.0)
+
+
+class _Trials(NamedTuple):
+    """A limit at each cut as a binomial experiment.
+
+    A success weighs ``tilt`` times as much as a failure.
+    """
+
+    successes: NDArray[np.float64]
+    failures: NDArray[np.float64]
+    floor: float
+    tilt: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, evidence: Evidence, metric: OperatingPoint) -> "_Trials":
+        """Return the trials whose sums have the mean and the variance of the weighted ones.
+
+        Clopper and Pearson's bound allows for one more failure than was seen. Here that
+        one has the heaviest weight, since such rows are the likeliest to be unsampled.
+        """
+        *sums, floor = metric._trials(evidence.counts)
+        won, lost = (to_numpy(each).clip(0) for each in sums)
+        if evidence.squares is None:
+            return cls(won, lost, floor, np.ones(len(won)))
+        won_2, lost_2 = (
+            to_numpy(s).clip(0) for s in metric._trials(evidence.squares)[:2]
+        )
+        extra = max(evidence.heaviest[code] for code in metric._can_fail)
+        lost, lost_2 = lost + extra, lost_2 + extra**2
+        unit = np.divide(
+            won_2, won, out=np.ones(len(won)), where=(won > 0) & (won_2 > 0)
+        )
+        return cls(
+            won / unit, (lost**2 / lost_2 - 1).clip(0), floor, unit * lost / lost_2
+        )
+
+    @property
+    def floors(self) -> NDArray[np.float64]:
+        """The chance of a success at which the weighted rate is just the floor."""
+        return self.floor / (self.floor + (1 - self.floor) * self.tilt)
+
+    def p_values(self) -> NDArray[np.float64]:
+        """Return the chance of as many successes if their rate were only the floor."""
+        successes, failures, floors = self.successes, self.failures, self.floors
+        # Below the floor that chance is over a half, and not worth the time.
+        hopeful = successes > floors * (successes + failures)
+        values = np.ones(len(successes))
+        values[hopeful] = betainc(
+            successes[hopeful], failures[hopeful] + 1, floors[hopeful]
+        )
+        return values
+
+    def rates(self, risk: float | None = None) -> NDArray[np.float64]:
+        """Return the weighted rates of success, or their lower bounds; 0 without any."""
+        some, rates = self.successes > 0, np.zeros(len(self.successes))
+        a, b, tilt = self.successes[some], self.failures[some], self.tilt[some]
+        chance = a / (a + b) if risk is None else betaincinv(a, b + 1, risk)
+        rates[some] = chance * tilt / (1 + chance * (tilt - 1))
+        return rates
 
 
 class Certificate(NamedTuple):
@@ -86,28 +155,31 @@ def _share_near(counts: Counts, index: int) -> float:
 
 
 def certify(
-    curve: Curve, metric: OperatingPoint, final: Counts | None = None
+    thresholds: Tensor, metric: OperatingPoint, *views: Evidence
 ) -> Certificate:
     """Return the best threshold that keeps the limit, or else the most cautious one.
 
-    The limit must also hold for ``final``, the counts of the model that will predict.
-    Fold models score equal rows a little differently, so a cut through their held-out
-    scores can take the good half of a group that no single model can split.
+    The first view is of the held-out scores. A second is of the model that will predict,
+    which must keep the limit too: fold models score equal rows a little differently, so a
+    cut through their scores can take the good half of a group that no one model can split.
     """
-    thresholds, counts = curve
-    views = [counts] if final is None else [counts, final]
     risk = None if metric.confidence is None else 1 - float(metric.confidence)
-    if risk is not None and isinstance(metric, RecallAtPrecision):
-        kept = _precision_run(counts, metric, risk)
-    else:
-        kept = _passes(counts, metric, risk)
-    for view in views[1:]:
-        kept &= _passes(view, metric, risk)
-    if kept.any():
-        aim = np.min([to_numpy(metric._aim(view, 0.0)) for view in views], axis=0)
+    if risk is None:
+        views = tuple(Evidence(view.counts) for view in views)
+    trials = [_Trials.of(view, metric) for view in views]
+    if risk is None:
+        passes = [to_numpy(metric._slack(view.counts, 0.0) >= 0) for view in views]
+    else:  # For a rate that is monotone in the threshold, these are one test.
+        passes = [each.p_values() <= risk for each in trials]
+        if isinstance(metric, RecallAtPrecision):
+            passes[0] = _precision_run(trials[0], risk)
+    if (kept := np.all(passes, axis=0)).any():
+        aim = np.min(
+            [to_numpy(metric._aim(view.counts, 0.0)) for view in views], axis=0
+        )
         best = np.flatnonzero(kept & (aim >= aim[kept].max() * (1 - 1e-12)))
         return Certificate(float(thresholds[best[0]]), True)
-    return _most_cautious(thresholds, views, metric, risk)
+    return _most_cautious(thresholds, trials, metric, risk)
 
 
 def counts_above(
@@ -124,37 +196,24 @@ def counts_above(
     return Counts(tp[:-1], fp[:-1], tp[-1] - tp[:-1], fp[-1] - fp[:-1])
 
 
-def _trials(counts: Counts, metric: OperatingPoint) -> Trials:
-    successes, failures, floor = metric._trials(counts)
-    return to_numpy(successes), to_numpy(failures).clip(0), floor
-
-
-def _passes(
-    counts: Counts, metric: OperatingPoint, risk: float | None
-) -> NDArray[np.bool_]:
-    """Test each cut by itself; for a rate that is monotone in it, that is one test."""
-    if risk is None:
-        return to_numpy(metric._slack(counts, 0.0) >= 0)
-    return _p_values(*_trials(counts, metric)) <= risk
-
-
 def _most_cautious(
-    thresholds: Tensor, views: list[Counts], metric: OperatingPoint, risk: float | None
+    thresholds: Tensor,
+    trials: list[_Trials],
+    metric: OperatingPoint,
+    risk: float | None,
 ) -> Certificate:
     """Return the cut whose rate, or its confidence bound, comes nearest to the limit."""
-    trials = [_trials(view, metric) for view in views]
-    bounds = np.array([_lower_bounds(*trial[:2], risk) for trial in trials])
+    bounds = np.array([each.rates(risk) for each in trials])
     least = bounds.min(axis=0)
     ties = np.flatnonzero(least >= least.max() * (1 - 1e-12))
     index = ties[-1 if metric._is_floor else 0]
-    successes, failures, floor = trials[bounds[:, index].argmin()]
-    n_trials = successes[index] + failures[index]
-    rates = np.array([successes[index] / max(n_trials, 1e-300), least[index]])
-    if risk is None or least[index] >= floor:
+    worst = trials[bounds[:, index].argmin()]
+    n_trials, seen = worst.successes[index] + worst.failures[index], worst.rates()
+    rates = np.array([seen[index], least[index]])
+    if risk is None or least[index] >= worst.floor:
         rates[1] = math.nan
     rate, bound = (rates if metric._is_floor else 1 - rates).tolist()
-    overall = successes[-1] / (successes[-1] + failures[-1])
-    if isinstance(metric, RecallAtPrecision) and least[index] <= overall * (1 + 1e-9):
+    if isinstance(metric, RecallAtPrecision) and least[index] <= seen[-1] * (1 + 1e-9):
         index = 0  # No cut is shown to beat flagging everything, so flag nothing.
     threshold, reach = float(thresholds[index]), float(thresholds[0] - thresholds[-1])
     if index == 0:
@@ -164,30 +223,7 @@ def _most_cautious(
     return Certificate(threshold, False, rate, float(n_trials), bound)
 
 
-def _p_values(
-    successes: NDArray[np.float64], failures: NDArray[np.float64], floor: float
-) -> NDArray[np.float64]:
-    """Return the chance of as many successes if their rate were only the floor."""
-    # Below the floor that chance is over a half, and not worth the time.
-    hopeful = successes > floor * (successes + failures)
-    values = np.ones(len(successes))
-    values[hopeful] = betainc(successes[hopeful], failures[hopeful] + 1, floor)
-    return values
-
-
-def _lower_bounds(
-    successes: NDArray[np.float64], failures: NDArray[np.float64], risk: float | None
-) -> NDArray[np.float64]:
-    """Return the rates of success, or their Clopper-Pearson bounds; 0 without a success."""
-    some, bounds = successes > 0, np.zeros(len(successes))
-    a, b = successes[some], failures[some]
-    bounds[some] = a / (a + b) if risk is None else betaincinv(a, b + 1, risk)
-    return bounds
-
-
-def _precision_run(
-    counts: Counts, metric: OperatingPoint, risk: float
-) -> NDArray[np.bool_]:
+def _precision_run(trials: _Trials, risk: float) -> NDArray[np.bool_]:
     """Return the cuts whose precision is certified.
 
     Testing cut after cut from the top, until one fails, would stop at once: the first cuts
@@ -196,12 +232,13 @@ def _precision_run(
     of all the starts above it. A miss then needs a false pass at the threshold where the
     precision falls below the floor, or at a start beyond it: in all, ``risk``.
     """
-    tp, fp, floor = _trials(counts, metric)
-    p_values, n_positives = _p_values(tp, fp, floor), max(tp[-1], 1.0)
+    tp, fp, floor = trials.successes, trials.failures, trials.floors[-1]
+    p_values, n_positives = trials.p_values(), max(tp[-1], 1.0)
     # Twice the rows that could show the floor if all were right.
     first = min(2 * math.log(risk) / math.log(floor), n_positives)
     steps = np.arange(int(math.log2(n_positives / first) + 1e-9) + 1)
-    starts = np.searchsorted(tp + fp, first * 2.0**steps * (1 - 1e-9)).clip(
+    flagged = np.maximum.accumulate(tp + fp)
+    starts = np.searchsorted(flagged, first * 2.0**steps * (1 - 1e-9)).clip(
         max=len(tp) - 1
     )
     shares = risk * _RISK_DECAY**steps / np.sum(_RISK_DECAY**steps)

@@ -1,16 +1,17 @@
 """What every estimator shares: the ``estimator`` parameter and an all-or-nothing fit."""
 
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
+from copy import copy, deepcopy
+from dataclasses import replace
 from functools import wraps
 from inspect import signature
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 import torch
-from sklearn.base import clone
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
 from .._caller import isolated
@@ -26,7 +27,9 @@ from .._tensors import CPU, DeviceLike, resolve_device
 from ..models import LinearModel
 from ..models._base import Model
 from ..models._objectives import Task
-from ..models._resolve import resolve_model
+from ..models._resolve import resolve_model, unwrap_labels
+from ..models._wrapped._clones import unfitted_copy
+from ..models._wrapped._keywords import requested_metadata
 
 FitMethod = TypeVar("FitMethod", bound=Callable[..., Any])
 
@@ -158,7 +161,7 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         """Return a copy that shares the fitted models, which nothing changes."""
         new = copy(self)
         for name in self._model_parameters:
-            setattr(new, name, clone(getattr(self, name), safe=False))
+            setattr(new, name, unfitted_copy(getattr(self, name)))
         return new
 
     def _saved(self, name: str, needed_by: str) -> Any:
@@ -187,7 +190,8 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         Return the device, which is None for the model's own.
         """
         device = None if self.device is None else resolve_device(self.device)
-        model._check_task(weighted=sample_weight is not None, device=device)
+        demanded = None if self.device == "auto" else device
+        model._check_task(weighted=sample_weight is not None, device=demanded)
         return device
 
     def _task(self, X: Any, sample_weight: Any, device: torch.device | None) -> Task:
@@ -196,12 +200,35 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         weighted = sample_weight is not None
         return Task(X, weight, weighted, device=device, n_jobs=self.n_jobs)
 
-    def _check_data(self, model: Model, X: Any, sample_weight: Any) -> Task:
-        """Check the model, the rows and their weights, and store the features' names."""
+    def _check_data(
+        self,
+        model: Model,
+        X: Any,
+        sample_weight: Any,
+        params: dict[str, Any] | None = None,
+    ) -> Task:
+        """Check the model, the rows and their weights, and store the features' names.
+
+        ``params`` are the arguments of ``fit`` that are meant for the model.
+        """
         device = self._check_model(model, sample_weight)
-        return self._task(
-            model._check_features(self, X, reset=True), sample_weight, device
-        )
+        keywords = model._fit_keywords(params or {})
+        X = model._check_features(self, X, reset=True)
+        return replace(self._task(X, sample_weight, device), params=keywords)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return what this estimator requests, for itself and for a wrapped classifier.
+
+        Returns
+        -------
+        MetadataRequest
+            The requests, as scikit-learn's routers read them.
+        """
+        request = deepcopy(super().get_metadata_routing())
+        for name, _ in requested_metadata(unwrap_labels(self.estimator)):
+            if name not in request.fit.requests:
+                request.fit.add_request(param=name, alias=True)
+        return request
 
     def _folds(self, task: Task, y: Any, groups: Any, cv: Any = None) -> list[Fold]:
         """Return the folds of ``cv``, by default the estimator's own."""

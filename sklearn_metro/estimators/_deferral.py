@@ -256,6 +256,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         *,
         expert_predictions: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Fit the first stage, and then the router.
 
@@ -271,6 +272,8 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             The class that each expert gave, or NaN, None or NA for no answer.
         groups : array-like of shape (n_samples,), default=None
             Group labels, for a ``cv`` that uses them.
+        **params : dict
+            Further arguments for the ``fit`` of a :ref:`wrapped classifier <fit_params>`.
 
         Returns
         -------
@@ -278,11 +281,16 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             The fitted estimator. If fitting fails, it is left as it was.
         """
         device = None if self.device is None else resolve_device(self.device)
-        model, router = self._check_models(sample_weight is not None, device)
+        model, router = self._check_models(
+            sample_weight is not None, None if self.device == "auto" else device
+        )
         labels, seed = check_labels(y), self._seed
         experts = Experts.of(self.experts, X, expert_predictions)
         checked, raw = experts.features(self, model, X, reset=True)
-        task = self._task(checked, sample_weight, device)
+        task, params = (
+            self._task(checked, sample_weight, device),
+            model._fit_keywords(params),
+        )
         weight = task.weight
         classes, truth = encode_classes(self.estimator, labels, weight)
         recorded = experts.recorded(X, expert_predictions, len(truth), classes)
@@ -294,9 +302,8 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
 
         with progress.step("first stage"):
             refit = refit_if_cheap(model)
-            fitter = self._fitter(
-                model, replace(task, classes=classes), folds, refit=refit
-            )
+            own = replace(task, classes=classes, y=truth, params=params)
+            fitter = self._fitter(model, own, folds, refit=refit)
             error_cost = None if self.error_cost is None else prices.error_cost
             given = FirstStage([self.estimator], classes, error_cost)
             stage, rows, prediction = fit_first_stage(fitter, given, truth)
@@ -315,7 +322,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             log = Log(truth[rows], prediction, answers, features, weight[rows], folds)
             fitted, least_price, held_out = fit_router(
                 router,
-                task,
+                replace(task, y=truth[rows]),
                 log,
                 prices,
                 get_comp_sum(self.loss),

@@ -47,9 +47,9 @@ class ExampleFClassifier(LabelSetEstimator):
         What estimates the probabilities; None means
         :class:`~sklearn_metro.models.LinearModel`. A scikit-learn classifier is fitted
         once if it is multi-label, and otherwise once for each output. A
-        ``FrozenEstimator`` gives the labels' probabilities, and with "precomputed" X
-        holds them, dense or sparse. With "precomputed_scores", X holds logits or other
-        scores, which are recalibrated.
+        ``FrozenEstimator`` gives the labels' probabilities, which are recalibrated if that
+        clearly helps. With "precomputed", X holds them, dense or sparse, and with
+        "precomputed_scores" it holds logits or other scores, which are recalibrated.
     metric : str or metric object, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", or such an object. With at most 12
         labels, any metric of the counts, such as "mcc". The decoder reads it at
@@ -165,6 +165,7 @@ default="auto"
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Fit the probabilities that the decoder needs.
 
@@ -178,22 +179,32 @@ default="auto"
             Non-negative weights of the rows.
         groups : array-like of shape (n_samples,), default=None
             Group labels, for a ``cv`` that uses them.
+        **params : dict
+            Further arguments for the ``fit`` of a :ref:`wrapped classifier <fit_params>`.
 
         Returns
         -------
         self : object
             The fitted estimator. If fitting fails, it is left as it was.
         """
-        return self._fit(X, y, sample_weight, groups)
+        return self._fit(X, y, sample_weight, groups, params)
 
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, refit: Refit = "auto"
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        params: dict[str, Any],
+        refit: Refit = "auto",
     ) -> Self:
         """Fit, within the ``fit`` of this estimator or of one that hands over to it."""
         metric, labels = get_metric(self.metric), self._check_labels(y)
         model = resolve_label_model(self.estimator)
         names = choose_methods(self.method, metric, model, labels.shape[1])
-        task = self._label_task(model, X, labels, sample_weight, self.label_names_)
+        task = self._label_task(
+            model, X, labels, sample_weight, self.label_names_, params
+        )
         attempts, weight = [], np.empty(0)
         if self._is_precomputed:
             self.estimators_, self._calibration_ = [], IDENTITY.copy()

@@ -60,10 +60,17 @@ class LabelEstimator(ClassifierMixin, ModelEstimator):
         return not self.estimators_ and self._given_ == "precomputed"
 
     def _label_task(
-        self, model: Model, X: Any, labels: Any, sample_weight: Any, names: Any
+        self,
+        model: Model,
+        X: Any,
+        labels: Any,
+        sample_weight: Any,
+        names: Any,
+        params: dict[str, Any],
     ) -> Task:
         """Check the model and the rows, and store what is known of the checked labels."""
-        task = replace(self._check_data(model, X, sample_weight), labels=labels.tocsc())
+        task = self._check_data(model, X, sample_weight, params)
+        task = replace(task, labels=labels.tocsc(), y=labels)
         check_length("Y", labels.shape[0], len(task.weight))
         self.n_labels_, self.label_priors_ = task.n_labels, task.priors
         if not self.label_priors_.any():

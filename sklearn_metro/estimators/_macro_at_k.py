@@ -1,6 +1,7 @@
 """MacroAtKClassifier."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -14,7 +15,7 @@ from .._compat import Interval, StrOptions
 from .._fitting import progress
 from .._fitting.label_calibration import IDENTITY, RowScores
 from .._fitting.labels import fit_marginals
-from .._inputs.features import dense
+from .._inputs.features import canonical_csr, dense
 from .._inputs.folds import Rows
 from .._inputs.labels import check_known_labels
 from .._inputs.multilabel import check_label_matrix, check_marginals, check_same_labels
@@ -45,6 +46,7 @@ from ..metrics._propensity import label_propensities
 from ..models._base import Blend
 from ..models._objectives import Task
 from ..models._resolve import resolve_label_model
+from ..models._wrapped._model import frozen_classes
 from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._label_base import LabelEstimator
 
@@ -246,6 +248,7 @@ class MacroAtKClassifier(LabelEstimator):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Fit the marginals, and then the rule.
 
@@ -259,6 +262,8 @@ class MacroAtKClassifier(LabelEstimator):
             Non-negative weights, for the model and for the metric alike.
         groups : array-like of shape (n_samples,), default=None
             Group labels, for a ``cv`` that uses them.
+        **params : dict
+            Further arguments for the ``fit`` of a :ref:`wrapped classifier <fit_params>`.
 
         Returns
         -------
@@ -267,6 +272,8 @@ class MacroAtKClassifier(LabelEstimator):
         """
         given, self.classes_, self.multilabel_ = check_ranked_target(y, self.k)
         labels, self.label_names_, self.sparse_output_ = given
+        if not self.multilabel_ and is_frozen(self.estimator):
+            labels = self._with_frozen_classes(labels)
         n_labels = labels.shape[1]
         self.k_ = check_k(self.k, n_labels)
         kept = self.n_candidates or n_labels
@@ -283,7 +290,7 @@ class MacroAtKClassifier(LabelEstimator):
             lambda estimator: estimator._store_rules(search),
         ):
             with progress.step("marginals and baselines"):
-                held_out = self._fit_marginals(X, labels, sample_weight, groups)
+                held_out = self._fit_marginals(X, labels, sample_weight, groups, params)
                 search = self._start(labels, *held_out)
             while not search.finished and len(search.history) <= self.max_iter:
                 with progress.step(f"iteration {len(search.history)}"):
@@ -293,13 +300,20 @@ class MacroAtKClassifier(LabelEstimator):
         return self
 
     def _fit_marginals(
-        self, X: Any, labels: Any, sample_weight: Any, groups: Any
+        self,
+        X: Any,
+        labels: Any,
+        sample_weight: Any,
+        groups: Any,
+        params: dict[str, Any],
     ) -> tuple[Task, Any, Rows]:
         """Fit the model; return the task, held-out marginals as CSR, and their rows."""
         if is_frozen(self.estimator):
             self._check_frozen_labels()
         model = resolve_label_model(self.estimator)
-        task = self._label_task(model, X, labels, sample_weight, self._names)
+        task = self._label_task(model, X, labels, sample_weight, self._names, params)
+        if not self.multilabel_:
+            task = replace(task, classes=self.classes_, y=labels.argmax(axis=1))
         if self._is_precomputed:
             self.estimators_, self._calibration_ = [], IDENTITY.copy()
             return task, *given_rows(
@@ -314,6 +328,12 @@ class MacroAtKClassifier(LabelEstimator):
         )
         return task, marginals, fitter.held_out_rows
 
+    def _with_frozen_classes(self, labels: Any) -> Any:
+        """Add the classes that a frozen model knows and y lacks."""
+        seen = self.classes_
+        self.classes_ = frozen_classes(self.estimator, seen)
+        return canonical_csr(labels @ one_hot(seen, self.classes_))
+
     def _check_frozen_labels(self) -> None:
         """Refuse a frozen model whose columns stand for other labels than those of y."""
         known = fitted_attribute(self.estimator, "label_names_")
@@ -322,15 +342,11 @@ class MacroAtKClassifier(LabelEstimator):
         if not isinstance(known, np.ndarray) or known.ndim != 1:
             return
         theirs, ours = known.tolist(), self._names.tolist()
-        if theirs == ours:
-            return
-        if not self.multilabel_:
-            raise ValueError(
-                f"The frozen model knows the classes {theirs[:10]}, but y has "
-                f"{ours[:10]}. Pass the same classes, or a 0/1 matrix with a column for "
-                "each class of the model."
-            )
-        if self.label_names_ is not None and set(theirs) == set(ours):
+        if (
+            theirs != ours
+            and self.label_names_ is not None
+            and set(theirs) == set(ours)
+        ):
             raise ValueError(
                 f"The columns of y, {ours[:10]}, are not in the order of the frozen "
                 f"model's labels, {theirs[:10]}. Reorder them."

@@ -10,31 +10,28 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .._caller import isolated
+from .._caller import isolated, warn
 from .._compat import StrOptions
 from .._fitting import progress
 from .._fitting.bins import Bins
 from .._inputs.classes import class_target
 from .._inputs.labels import check_known_labels
 from .._inputs.nested import fitted_attribute, is_frozen
-from .._inputs.ranking import check_column_order
 from .._inputs.row_costs import check_row_costs
 from .._inputs.seeds import RandomStateLike
 from .._inputs.weights import as_row_counts, counts_of_rows
 from .._methods.level.binary import LevelSearch, threshold_tuner
 from .._methods.level.certificate import (
-    certificate_doubts,
     certify_blend,
     constrain,
-    final_scores,
     has_confidence,
     warn_of_doubts,
 )
 from .._methods.level.classes import PLUG_IN, ClassSearch
 from .._methods.level.goal import Goal, make_goal
 from .._methods.level.plan import PLAN_CONSTRAINTS, make_plan
-from .._methods.level.report import Report, class_report
-from .._methods.level.retune import prior_factors, retune_rule
+from .._methods.level.report import Report
+from .._methods.level.retune import STALE, prior_factors, retune_rule, summary_report
 from .._methods.level.row_costs import RowCostSearch, cost_margins
 from .._methods.level.search import Search
 from .._methods.level.summary import Summary, summarize
@@ -58,6 +55,7 @@ from ..models._resolve import (
     rescale,
     resolve_model,
 )
+from ..models._wrapped._model import frozen_classes
 from ..models._wrapped._precomputed import PrecomputedModel
 from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._class_base import BlendClassifier
@@ -172,6 +170,11 @@ class METROClassifier(BlendClassifier):
         "auto" :ref:`refits <refit>` if the folds train on some rows less than on others, as
         with ``TimeSeriesSplit``, and a linear model with a named loss unless the metric is
         an operating point. With a ``confidence`` nothing is refitted.
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        What ``sample_weight`` means to a ``confidence`` and to ``held_out_interval_``. With
+        "frequency", a weight of 20 is twenty observed rows. With :ref:`"sampling"
+        <sampling_weights>`, it is one row that was kept out of twenty. "auto" is
+        "frequency", with a warning if there is a confidence and the weights look otherwise.
 
     Attributes
     ----------
@@ -263,6 +266,7 @@ class METROClassifier(BlendClassifier):
         "pos_label": [Real, str, "boolean", None],
         "average": [StrOptions({"auto", "binary", *CLASS_AVERAGES})],
         "probability": ["boolean"],
+        "weight_type": [StrOptions({"auto", "frequency", "sampling"})],
         "form": [StrOptions(set(FORMS))],
     }
 
@@ -291,6 +295,7 @@ class METROClassifier(BlendClassifier):
         verbose: int = 0,
         probability: bool = False,
         refit: bool | str = "auto",
+        weight_type: str = "auto",
     ) -> None:
         self.estimator = estimator
         self.metric = metric
@@ -310,6 +315,7 @@ class METROClassifier(BlendClassifier):
         self.verbose = verbose
         self.probability = probability
         self.refit = refit
+        self.weight_type = weight_type
 
     @atomic_fit
     def fit(
@@ -320,6 +326,7 @@ class METROClassifier(BlendClassifier):
         *,
         groups: ArrayLike | None = None,
         costs: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Train for the metric.
 
@@ -338,6 +345,8 @@ class METROClassifier(BlendClassifier):
             For the metrics "savings" and "neg_cost": each row's costs of a true positive,
             false positive, false negative and true negative; or a frame with some of the
             columns "tp", "fp", "fn" and "tn", of which the others cost 0.
+        **params : dict
+            Further arguments for the ``fit`` of a :ref:`wrapped classifier <fit_params>`.
 
         Returns
         -------
@@ -353,15 +362,19 @@ class METROClassifier(BlendClassifier):
                 f"y should be a 1d array, but has shape {shape}. For a matrix of "
                 "labels, use MMOClassifier."
             )
-        task = self._check_data(model, X, sample_weight)
-        self.classes_, codes, _ = class_target(y, task.weight)
+        task = self._check_data(model, X, sample_weight, params)
+        seen, codes, _ = class_target(y, task.weight)
+        self.classes_ = frozen_classes(self.estimator, seen)
+        if len(self.classes_) > len(seen):
+            codes = np.searchsorted(self.classes_, seen)[codes]
+        totals = np.bincount(codes, task.weight, len(self.classes_))
+        task = replace(task, y=codes.astype(np.min_scalar_type(len(totals))))
         is_binary = len(self.classes_) == 2
         if isinstance(model, PrecomputedModel):
-            check_column_order(X, self.classes_)
-            model._check_columns(task, codes, self.classes_.tolist())
+            model._check_columns(X, task, codes, self.classes_.tolist())
         frozen = self.estimator if is_frozen(self.estimator) else None
         usual_label = fitted_attribute(frozen, "pos_label_")
-        goal = self._goal(metric, np.bincount(codes, task.weight), usual_label)
+        goal = self._goal(metric, totals, usual_label)
         if is_binary:  # From here on, the positive class is the last.
             codes = codes == (goal.sign > 0)
             task = replace(task, labels=codes)
@@ -377,7 +390,7 @@ class METROClassifier(BlendClassifier):
         fitter = self._fitter(model, task, folds, refit=plan.refit)
         if has_confidence(metric):
             wanted_refit = self.refit == "auto" and not isinstance(cv, Real)
-            warn_of_doubts(fitter, wanted_refit=wanted_refit)
+            warn_of_doubts(fitter, self.weight_type, wanted_refit=wanted_refit)
 
         search: Search[Any]
         if not is_binary:
@@ -387,10 +400,10 @@ class METROClassifier(BlendClassifier):
         else:
             search = LevelSearch(plan, fitter, threshold_tuner(plan, task, goal.metric))
         with progress.stoppable(
-            search.summary, lambda each: each._conclude(search, goal, task, codes)
+            search.summary, lambda each: each._conclude(search, goal, task)
         ):
             search.run()
-        self._conclude(search, goal, task, codes)
+        self._conclude(search, goal, task)
         return self
 
     def _goal(self, metric: AnyMetric, totals: NDArray[Any], usual_label: Any) -> Goal:
@@ -407,55 +420,62 @@ class METROClassifier(BlendClassifier):
         self.average_, self.pos_label_ = goal.average, goal.pos_label
         return goal
 
-    def _conclude(
-        self, search: Search[Any], goal: Goal, task: Task, codes: Any
-    ) -> None:
+    def _conclude(self, search: Search[Any], goal: Goal, task: Task) -> None:
         """Blend the best candidates, set the rule on their held-out scores, and report."""
         selection, fitter, sign = search.select(), search.fitter, goal.sign
         self.history_, self.n_iter_ = selection.history(), len(selection.candidates)
         self.loss_, self.level_, self.alpha_ = selection.settings()
         blend = search.blend(selection)
-        models, scores = blend.export(), blend.scores()
-
-        decisive = scores
-        if isinstance(goal.metric, OperatingPoint):
-            certificate = certify_blend(fitter, search.tuner, scores, models)
-            self.constraint_met_ = certificate.met
-            models = rescale(models, 1, -certificate.threshold)
-            scores -= certificate.threshold
-        elif self.loss_ == PLUG_IN:
-            self.decision_costs_ = goal.metric.costs
-            decisive = to_tensor(expected_gains(to_numpy(scores), self.decision_costs_))
+        models = blend.export()
         self._store_blend(rescale(models, sign))
-
         if isinstance(search, RowCostSearch):
             # The rule that sees only X ranks by the stakes too, so it tells no probability.
-            log_odds, report = search.log_odds(blend)
-            models, scores = log_odds.export(), log_odds.scores()
-            self._log_odds_, rows = models._asdict(), fitter.held_out_rows
-            codes = codes[rows]
-            counts = counts_of_rows(as_row_counts(task.weight), rows)
-        else:
-            codes, counts = search.tuner.labels.ravel(), search.tuner.weight
-            confusion = search.tuner.confusion(decisive)
-            unit = task.weight.sum() / counts.sum()
-            report = class_report(
-                confusion, unit, goal.metric, self.zero_division, self._seed
-            )
-        self._store_report(report, sign)
+            blend, report = search.log_odds(blend)
+            self._store_report(report, sign)
+            models = blend.export()
+            self._log_odds_ = models._asdict()
 
-        is_binary = len(self.classes_) == 2
-        final = None
-        if is_binary and fitter.can.linear:
-            final = sign * final_scores(fitter, models)
-        self._summary_ = summarize(
-            Bins(to_numpy(scores.mul_(sign)), codes if sign > 0 else ~codes, counts),
-            final,
+        rows = fitter.held_out_rows
+        codes = task.y[rows] if task.labels is None else task.labels[rows]
+        counts = counts_of_rows(as_row_counts(task.weight), rows)
+        held_out = Bins(to_numpy(blend.scores()), codes, counts)
+        if isinstance(goal.metric, OperatingPoint):
+            is_sampled = self.weight_type == "sampling"
+            certificate = certify_blend(
+                fitter, goal.metric, held_out, models, is_sampled
+            )
+            self.constraint_met_ = certificate.met
+            models = rescale(models, 1, -certificate.threshold)
+            held_out.scores[:] -= certificate.threshold
+            self._store_blend(rescale(models, sign))
+        elif self.loss_ == PLUG_IN:
+            self.decision_costs_ = goal.metric.costs
+
+        is_stale = blend.is_rescaled_in(models)
+        if is_stale and self.probability:
+            warn(f"The probabilities are not to be trusted. {STALE}")
+        summary = summarize(
+            fitter,
+            task,
+            held_out,
+            models,
+            goal,
+            self.weight_type,
             calibrate=bool(self.probability),
-            unit=float(task.weight.sum() / counts.sum()),
-            doubts=certificate_doubts(fitter, task.weight) if is_binary else [],
-            pos_label=self.pos_label_,
-        ).to_state()
+            is_stale=is_stale,
+        )
+        self._summary_ = summary.to_state()
+        if not isinstance(search, RowCostSearch):
+            decisive = held_out.scores
+            if self.loss_ == PLUG_IN:
+                decisive = expected_gains(decisive, self.decision_costs_)
+            confusion = to_numpy(search.tuner.confusion(to_tensor(decisive)))[
+                ::sign, ::sign
+            ]
+            report = summary_report(
+                summary, confusion, goal, self.zero_division, self._seed
+            )
+            self._store_report(report, sign)
 
     def _store_report(self, report: Report, sign: int) -> None:
         self.held_out_score_, self.held_out_interval_ = report.score, report.interval
@@ -491,6 +511,8 @@ class METROClassifier(BlendClassifier):
                 f"The held-out scores of {len(self.classes_)} classes are too many to keep "
                 "a summary of. A new fit is needed."
             )
+        if summary.is_stale:
+            raise ValueError(STALE)
         new = self._copy()
         new.metric = self.metric if metric is None else metric
         found = get_any_metric(new.metric)
@@ -500,9 +522,12 @@ class METROClassifier(BlendClassifier):
         # A cost matrix has no positive class, but the metric after it may need one.
         if isinstance(found, CostMatrix):
             new.pos_label = None
-        elif self.pos_label_ is None and self.average in ("auto", "binary"):
-            named = self.pos_label
-            new.pos_label = summary.pos_label if named is None else named
+        elif (
+            self.pos_label_ is None
+            and self.pos_label is None
+            and self.average in ("auto", "binary")
+        ):
+            new.pos_label = summary.pos_label
         goal = new._goal(found, totals, self.pos_label_)
         if prior is not None:
             label = summary.pos_label if goal.pos_label is None else goal.pos_label
@@ -512,7 +537,8 @@ class METROClassifier(BlendClassifier):
         for name in vars(self).keys() & _OF_THE_RULE:
             delattr(new, name)
         models, takes_costs = self._summarized_blend(), isinstance(found, RowCostMetric)
-        if takes_costs and hasattr(self, "_log_odds_") and prior is None:
+        is_alike = prior is None and new.pos_label_ == self.pos_label_
+        if takes_costs and hasattr(self, "_log_odds_") and is_alike:
             # Its two rules serve either metric of costs.
             new._log_odds_ = self._log_odds_
         elif takes_costs:
@@ -698,7 +724,7 @@ class METROClassifier(BlendClassifier):
         return mean_importances(self.estimators_, self._weights_)
 
     def _migrate(self, saved: int) -> None:
-        self.probability, self.refit = False, "auto"
+        self.probability, self.refit, self.weight_type = False, "auto", "auto"
         if hasattr(self, "estimators_"):
             self._summary_ = None
 

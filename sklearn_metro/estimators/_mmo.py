@@ -13,18 +13,19 @@ from .._compat import StrOptions, check_parameters
 from .._fitting import progress
 from .._fitting.bins import bin_labels
 from .._fitting.label_calibration import (
+    CERTAIN,
     LabelCalibration,
     RowScores,
     calibrate_each_label,
-    calibrate_labels,
 )
+from .._fitting.labels import recalibrate
 from .._inputs.memory import check_memory
 from .._inputs.seeds import RandomStateLike
 from .._methods.label_sets.search import decoding_obstacle
 from .._methods.level.binary import LevelSearch, threshold_tuner
 from .._methods.level.plan import PLAN_CONSTRAINTS, make_plan
 from .._methods.level.report import label_average, label_report
-from .._methods.level.retune import retune_labels
+from .._methods.level.retune import STALE, retune_labels
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..metrics._averages import AVERAGES
@@ -229,6 +230,7 @@ class MMOClassifier(LabelSetEstimator):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Train for the averaged metric.
 
@@ -242,6 +244,8 @@ class MMOClassifier(LabelSetEstimator):
             Non-negative weights, for the loss and for the metric alike.
         groups : array-like of shape (n_samples,), default=None
             Group labels, for a ``cv`` that uses them.
+        **params : dict
+            Further arguments for the ``fit`` of a :ref:`wrapped classifier <fit_params>`.
 
         Returns
         -------
@@ -249,10 +253,12 @@ class MMOClassifier(LabelSetEstimator):
             The fitted estimator. If fitting fails, it is left as it was.
         """
         if self.average == "samples":
-            return self._fit_decoder(X, y, sample_weight, groups)
+            return self._fit_decoder(X, y, sample_weight, groups, params)
         model, metric = resolve_label_model(self.estimator), get_metric(self.metric)
         plan, labels = make_plan(self, model), self._check_labels(y)
-        task = self._label_task(model, X, labels, sample_weight, self.label_names_)
+        task = self._label_task(
+            model, X, labels, sample_weight, self.label_names_, params
+        )
         metric._check_trainable(min(float(self.label_priors_.mean()), 0.99))
         folds = self._label_folds(model, task, labels, groups, self.n_labels_)
         fitter = self._fitter(model, task, folds, refit=plan.refit)
@@ -284,7 +290,7 @@ class MMOClassifier(LabelSetEstimator):
         scores = RowScores.of(to_numpy(blend.scores(None)))
         if search.plan.loss is None and tuner.tunes:
             if trusts:
-                calibration = calibrate_labels(
+                calibration = recalibrate(
                     fitter, scores, are_log_odds=selection.are_log_odds
                 )
             margins = log_odds = to_tensor(calibration.log_odds(scores))
@@ -294,20 +300,23 @@ class MMOClassifier(LabelSetEstimator):
             slopes, shifts = calibrate_each_label(
                 fitter, scores, are_log_odds=selection.are_log_odds
             )
-            log_odds = to_tensor(slopes * scores.scores + shifts)
+            certain = CERTAIN * np.sign(calibration.prior_scores)
+            own = slopes * scores.scores + shifts
+            log_odds = to_tensor(np.where(calibration.constant, certain, own))
             trained = selection.blend()
             self._link_ = np.array(
                 [slopes, shifts + slopes * (blend.offset - trained.offset)]
             )
             blend, margins = trained, trained.scores(None)
             self._thresholds_ = np.zeros(self.n_labels_)
-        self._members, self._weights_, self._offset_ = blend.export()
+        self._members, self._weights_, self._offset_ = models = blend.export()
         self._calibration_ = calibration.coefficients
 
         report = label_report(fitter, tuner, to_numpy(margins) > self._thresholds_)
         self.held_out_score_, self.held_out_interval_, self.held_out_confusion_ = report
         self._summary_ = {
             "counts": bin_labels(log_odds, tuner.labels, tuner.weight),
+            "is_stale": blend.is_rescaled_in(models),
             "unit": float(fitter.task.weight.sum() / tuner.weight.sum()),
         }
 
@@ -354,6 +363,8 @@ class MMOClassifier(LabelSetEstimator):
             return new
 
         summary, macro = self._saved("_summary_", "retune"), new.average == "macro"
+        if summary["is_stale"]:
+            raise ValueError(STALE)
         found._check_trainable(min(float(self.label_priors_.mean()), 0.99))
         trust = 0.0 if self._holds_marginals else 0.5
         thresholds, counts = retune_labels(
@@ -369,7 +380,9 @@ class MMOClassifier(LabelSetEstimator):
         new.__dict__.pop("held_out_interval_", None)
         return new
 
-    def _fit_decoder(self, X: Any, Y: Any, sample_weight: Any, groups: Any) -> Self:
+    def _fit_decoder(
+        self, X: Any, Y: Any, sample_weight: Any, groups: Any, params: dict[str, Any]
+    ) -> Self:
         if changed := [
             name for name in _SEARCH_SETTINGS if getattr(self, name) != "auto"
         ]:
@@ -379,7 +392,7 @@ class MMOClassifier(LabelSetEstimator):
             )
         shared = set(ExampleFClassifier().get_params()) - {"method"}
         decoder = ExampleFClassifier(**{name: getattr(self, name) for name in shared})
-        self.decoder_ = decoder._fit(X, Y, sample_weight, groups, self.refit)
+        self.decoder_ = decoder._fit(X, Y, sample_weight, groups, params, self.refit)
         for name in vars(decoder).keys() & _SHOWN:
             setattr(self, name, getattr(decoder, name))
         self.n_iter_ = len(decoder.history_["method"])

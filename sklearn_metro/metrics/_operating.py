@@ -20,8 +20,8 @@ class OperatingPoint(Metric):
     _limited: ClassVar[str]
     #: Whether the limit is a floor.
     _is_floor: ClassVar[bool]
-    #: The class whose rows alone it is a rate of, if any: 1 for the positive, 0 otherwise.
-    _of_class: ClassVar[int | None] = None
+    #: The classes whose rows can count against the limit: 1 for the positive, 0 otherwise.
+    _can_fail: ClassVar[tuple[int, ...]] = (0,)
 
     def __post_init__(self) -> None:
         for field in fields(self):  # type: ignore[arg-type]
@@ -123,7 +123,7 @@ class PrecisionAtRecall(OperatingPoint):
 
     _limited: ClassVar[str] = "recall"
     _is_floor: ClassVar[bool] = True
-    _of_class: ClassVar[int | None] = 1
+    _can_fail: ClassVar[tuple[int, ...]] = (1,)
 
     def _aim(self, counts: Counts, zero_division: float) -> Tensor:
         return ratio(counts.tp, counts.tp + counts.fp, zero_division)
@@ -157,7 +157,6 @@ class RecallAtFPR(_RecallAim):
 
     _limited: ClassVar[str] = "false-positive rate"
     _is_floor: ClassVar[bool] = False
-    _of_class: ClassVar[int | None] = 0
 
     def _trials(self, counts: Counts) -> tuple[Tensor, Tensor, float]:
         return counts.tn, counts.fp, 1 - float(self.fpr)
@@ -190,6 +189,7 @@ class PrecisionAtBudget(OperatingPoint):
 
     _limited: ClassVar[str] = "share of rows flagged"
     _is_floor: ClassVar[bool] = False
+    _can_fail: ClassVar[tuple[int, ...]] = (0, 1)
 
     def _aim(self, counts: Counts, zero_division: float) -> Tensor:
         tp, fp, fn, tn = counts

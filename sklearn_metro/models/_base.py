@@ -166,6 +166,15 @@ class Model(Saveable, ABC):
         """Refuse bad parameters, and a task that the model cannot serve."""
         check_parameters(self)
 
+    def _fit_keywords(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Return the further arguments of ``fit`` as the model's own ``fit`` takes them."""
+        if params:
+            raise TypeError(
+                f"fit got the unexpected keyword arguments {sorted(params)}. Only a "
+                "scikit-learn classifier that is trained here takes any."
+            )
+        return {}
+
     def _input_tags(self) -> InputTags:
         return get_tags(self).input_tags
 

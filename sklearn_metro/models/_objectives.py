@@ -1,7 +1,7 @@
 """What an estimator asks a model to minimise, and on which data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -34,7 +34,9 @@ class Task:
     class last), to read a frozen classifier or a ``class_weight`` by.
     ``monitor(scores, rows)`` is the metric on some rows, for models that stop early;
     without one they go by the loss. ``reach`` is how far an adversary may move each value
-    of a flattened row.
+    of a flattened row. ``y`` holds each row's class, as a code, or its labels, for
+    transformers that learn from them. ``params`` are further keywords for a
+    wrapped classifier's ``fit``.
     """
 
     X: Any
@@ -46,6 +48,8 @@ class Task:
     device: torch.device | None = None
     n_jobs: int | None = None
     reach: NDArray[np.float64] | None = None
+    y: Any = None
+    params: dict[str, Any] = field(default_factory=dict)
 
     @property
     def outputs(self) -> Outputs:

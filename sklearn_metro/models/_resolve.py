@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 from ._base import Blend, Model, ScoringModel
 from ._linear import LinearModel
 from ._objectives import Outputs
+from ._pipeline import PipelineModel, pipeline_scores
 from ._torch import SkorchModel
 from ._wrapped._model import WrappedModel
 from ._wrapped._precomputed import PRECOMPUTED, PrecomputedModel
@@ -55,11 +56,7 @@ def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
     while isinstance(last, Pipeline):
         last = last.steps[-1][1]
     if isinstance(last, Model) or _is_skorch_net(last):
-        raise TypeError(
-            f"estimator is a Pipeline that ends in {type(last).__name__}, which must be "
-            "trained directly. Put the Pipeline outside, as in "
-            "make_pipeline(scaler, METROClassifier(model))."
-        )
+        return PipelineModel(estimator, resolve_model(last))
     # A stack shows its methods only once it has fitted its default last step.
     methods = "decision_function", "predict_proba"
     gives_scores = isinstance(last, StackingClassifier) or any(
@@ -74,14 +71,17 @@ def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
 
 
 def resolve_label_model(estimator: Any) -> Model:
-    """Return the model for many labels.
+    """Return the model for many labels."""
+    return resolve_model(unwrap_labels(estimator), precomputed=True)
 
-    A wrapper that fits one classifier for each label is taken off, since that is done
-    here, where a label can have costs of its own or a single class.
+
+def unwrap_labels(estimator: Any) -> Any:
+    """Take off a wrapper that fits one classifier for each label.
+
+    That is done here, where a label can have costs of its own or a single class.
     """
-    if isinstance(estimator, OneVsRestClassifier | MultiOutputClassifier):
-        estimator = estimator.estimator
-    return resolve_model(estimator, precomputed=True)
+    is_wrapper = isinstance(estimator, OneVsRestClassifier | MultiOutputClassifier)
+    return estimator.estimator if is_wrapper else estimator
 
 
 def _is_skorch_net(estimator: Any) -> bool:
@@ -107,6 +107,13 @@ def check_fitted_features(blend: Blend, owner: BaseEstimator, X: Any) -> Any:
         member = PrecomputedModel(member)
     model = member if isinstance(member, Model) else WrappedModel(member)
     return model._check_features(owner, X, reset=False)
+
+
+def is_ours(member: Any) -> bool:
+    """Say whether a fitted member is a model of this library, or a Pipeline of one."""
+    while isinstance(member, Pipeline):
+        member = member.steps[-1][1]
+    return isinstance(member, ScoringModel)
 
 
 def mean_importances(members: list[Any], weights: Any = None) -> NDArray[np.float64]:
@@ -147,6 +154,8 @@ def blend_scores(
     for member, weight in zip(blend.members, blend.weights, strict=True):
         if isinstance(member, ScoringModel):
             total = total + weight * member._scores(X, device)
+        elif is_ours(member):
+            total = total + weight * pipeline_scores(member, X, device)
         else:
             total = total + weight * classifier_scores(
                 member, X, outputs, len(blend.offset)

@@ -120,9 +120,14 @@ class OperatingPointDisplay:
             pos_label = fitted_attribute(estimator, "pos_label_", "pos_label")
         if pos_label is None:
             pos_label = default_pos_label(classes, FBeta())
-        scores, _ = get_response_values_binary(
-            estimator, X, ("decision_function", "predict_proba"), pos_label
-        )
+        if costs is not None and hasattr(final, "_needs_costs_"):
+            scores = final._log_probabilities(transform(steps, X))[
+                :, classes.index(pos_label)
+            ]
+        else:
+            scores, _ = get_response_values_binary(
+                estimator, X, ("decision_function", "predict_proba"), pos_label
+            )
         return cls.from_predictions(
             y,
             scores,

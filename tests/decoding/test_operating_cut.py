@@ -5,7 +5,8 @@ import pytest
 import torch
 from scipy import stats
 
-from sklearn_metro.decoding._operating_cut import certify, operating_cut
+from sklearn_metro.decoding._operating_cut import Evidence, operating_cut
+from sklearn_metro.decoding._operating_cut import certify as certify_views
 from sklearn_metro.decoding._threshold import all_cuts
 from sklearn_metro.metrics import (
     PrecisionAtBudget,
@@ -26,6 +27,10 @@ LIMITS = [
 def curve(scores, y):
     scores = torch.as_tensor(scores, dtype=torch.float64)
     return all_cuts(scores, torch.as_tensor(y) == 1, torch.ones_like(scores))
+
+
+def certify(curve, metric):
+    return certify_views(curve.thresholds, metric, Evidence(curve.counts))
 
 
 def test_the_worked_precision_floor():

@@ -118,9 +118,9 @@ def test_classes_in_give_classes_out():
         MacroAtKClassifier(k=2).fit(features, y)
 
 
-def test_a_frozen_multi_class_model_is_used_as_it_is():
+def test_a_frozen_multi_class_model_that_is_calibrated_is_used_as_it_is():
     features, y = load_iris(return_X_y=True)
-    model = LogisticRegression(max_iter=1000).fit(features, y)
+    model = LogisticRegression(C=100, max_iter=1000).fit(features, y)
     classifier = MacroAtKClassifier(FrozenEstimator(model)).fit(features, y)
     assert_allclose(
         classifier.predict_marginals(features), model.predict_proba(features), atol=1e-6
@@ -133,9 +133,8 @@ def test_a_frozen_model_must_have_the_labels_of_y(wrap):
     y = np.array(list("abc"))[index]
     model = LogisticRegression(max_iter=1000).fit(features, y)
     classifier = MacroAtKClassifier(wrap(FrozenEstimator(model)))
-    for other in (np.where(y == "a", "d", y), np.where(y == "a", "b", y)):
-        with pytest.raises(ValueError, match="knows the classes"):
-            classifier.fit(features, other)
+    with pytest.raises(ValueError, match="knows the classes"):
+        classifier.fit(features, np.where(y == "a", "d", y))
     frame = pd.get_dummies(y)
     with pytest.raises(ValueError, match="Reorder"):
         classifier.fit(features, frame[list("cba")])

@@ -358,3 +358,16 @@ def test_a_frozen_classifier_is_certified_for_its_own_positive_class():
     audit = METROClassifier(frozen, metric=RecallAtPrecision(0.7)).fit(X[300:], y[300:])
     assert audit.pos_label_ == 0
     assert np.mean(y[300:][audit.predict(X[300:]) == 0] == 0) >= 0.7
+
+
+@pytest.mark.parametrize("is_retuned", [False, True])
+@pytest.mark.parametrize("budget", [0.05, 0.15])
+def test_a_budget_is_spent_where_the_features_outnumber_the_rows(budget, is_retuned):
+    rng = np.random.default_rng(0)
+    labels, rows = rng.random(2200) < 0.2, rng.normal(size=(2200, 500))
+    rows[:, :20] += labels[:, None]
+    metric = PrecisionAtBudget(budget)
+    classifier = METROClassifier(metric="f1" if is_retuned else metric)
+    classifier.fit(rows[:200], labels[:200])
+    classifier = classifier.retune(metric) if is_retuned else classifier
+    assert classifier.predict(rows[200:]).mean() == pytest.approx(budget, rel=0.4)

@@ -156,3 +156,30 @@ def test_bad_input(estimator, data, cause):
 def test_an_estimator_that_must_train_says_which_take_scores():
     with pytest.raises(TypeError, match="only METROClassifier, MMOClassifier"):
         SurrogateClassifier("precomputed").fit(P, y)
+
+
+@pytest.mark.parametrize("Estimator", [METROClassifier, MMOClassifier])
+def test_masked_logits_are_refused(Estimator):
+    _, y, truth = known_classes(500, 4)
+    logits = np.where(truth < 0.02, -1e4, np.log(truth))
+    target = y if Estimator is METROClassifier else np.eye(4)[y]
+    with pytest.raises(ValueError, match="-10000 many times"):
+        Estimator("precomputed_scores").fit(logits, target)
+
+
+def test_scores_that_favour_some_classes_are_put_right():
+    _, y, truth = known_classes(3000, 4)
+    fair, biased = (
+        METROClassifier("precomputed_scores").fit(scores, y).score(scores, y)
+        for scores in (np.log(truth), np.log(truth) + np.array([4, 0, -4, 0]))
+    )
+    assert biased == pytest.approx(fair, abs=0.015)
+
+
+def test_a_single_column_that_is_named_for_the_first_class_is_refused():
+    frame = pd.DataFrame({"fraud": [0.9, 0.1, 0.2, 0.8, 0.1, 0.3]})
+    labels = np.where(frame["fraud"] > 0.5, "fraud", "ok")
+    with pytest.raises(
+        ValueError, match=r"named 'fraud'.*second of the sorted classes"
+    ):
+        METROClassifier("precomputed", pos_label="fraud").fit(frame, labels)

@@ -127,19 +127,23 @@ def test_a_new_prior(prior, pos_label):
         (PrecisionAtBudget, 0.1, None),
         (PrecisionAtRecall, 0.8, 0.01),
         (RecallAtFPR, 0.05, 0.6),
+        (RecallAtPrecision, 0.3, 0.04),
+        (PrecisionAtBudget, 0.1, 0.5),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*cannot be certified")
 def test_a_certificate_from_the_bins_holds(Limit, limit, prior):
     claimed, missed, metric = 0, 0, Limit(limit, confidence=0.8)
-    flagged_if = P_NEW[:, 1:]
+    flagged_if, population = P_NEW[:, 1:], P_NEW
+    if prior is not None:
+        population = P_NEW / P_NEW.mean(axis=0) * [1 - prior, prior]
     for seed in range(2, 62):
         _, labels, truth = known_classes(2500, seed=seed)
         fitted = METROClassifier("precomputed", cv=2).fit(truth[:, 1], labels)
         retuned = fitted.retune(metric, prior=prior)
         flagged = retuned.predict(flagged_if)
-        fp, tp = flagged @ P_NEW
-        tn, fn = (1 - flagged) @ P_NEW
+        fp, tp = flagged @ population
+        tn, fn = (1 - flagged) @ population
         missed += retuned.constraint_met_ and metric(tp, fp, fn, tn) < 0
         claimed += retuned.constraint_met_
     assert claimed >= 50
@@ -152,7 +156,6 @@ def test_a_certificate_from_the_bins_holds(Limit, limit, prior):
         ({"estimator": TREE}, None, None, "models of 5 folds"),
         ({"refit": True}, None, None, "refitted on all rows"),
         ({}, 1 + X[:, 3] ** 2, None, "not whole numbers"),
-        ({}, None, 0.4, "depends on the share of positives"),
     ],
 )
 def test_a_certificate_that_would_not_hold_is_dropped(params, weight, prior, reason):
@@ -384,3 +387,37 @@ def test_without_a_summary_a_fit_is_needed(Estimator, arguments):
     with pytest.raises(ValueError, match="A new fit is needed"):
         old.retune(**arguments)
     assert type(old.fit(**saved["data"]).retune(**arguments)) is Estimator
+
+
+def test_a_refit_of_another_scale_is_not_retuned():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1500, 4))
+    rare = 1.2 * rows[:, :2] + rng.logistic(size=(1500, 2)) > [4.2, 0]
+    for classifier, target in (
+        (METROClassifier(loss="hinge", metric="accuracy"), rare[:, 0]),
+        (MMOClassifier(loss="hinge"), rare),
+    ):
+        with pytest.raises(ValueError, match=r"another scale.*refit=False"):
+            classifier.fit(rows, target).retune("f2")
+        retuned = classifier.set_params(refit=False).fit(rows, target).retune("f2")
+        assert retuned.held_out_score_ == pytest.approx(
+            retuned.score(rows, target), abs=0.1
+        )
+
+
+def test_a_label_that_is_never_on_is_never_flagged():
+    rows, labels, _ = known_labels(600)
+    classifier = MMOClassifier(loss="logistic").fit(rows, labels * [1, 1, 1, 0])
+    confusion = classifier.retune(average="macro").held_out_confusion_
+    assert_allclose(confusion[-1], [[600, 0], [0, 0]])
+
+
+def test_another_positive_class_does_not_swap_the_probabilities():
+    costs = np.tile([1.0, 1, 9, 0], (len(y), 1))
+    classifier = METROClassifier(metric="savings", probability=True).fit(
+        X, y, costs=costs
+    )
+    before = classifier.predict_proba(X)
+    assert_allclose(
+        classifier.set_params(pos_label=0).retune().predict_proba(X), before
+    )

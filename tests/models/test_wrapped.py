@@ -24,7 +24,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from sklearn_metro import METROClassifier
-from sklearn_metro.models import MLPModel
 from tests.data import imbalanced, rings
 
 X, y = imbalanced()
@@ -212,12 +211,6 @@ def test_nan_scores_are_never_passed_on():
         (LinearRegression(), {}, TypeError, "no class scores"),
         (LogisticRegression, {}, TypeError, "instance"),
         (torch.nn.Linear(5, 1), {}, TypeError, "TorchModel"),
-        (
-            make_pipeline(StandardScaler(), MLPModel()),
-            {},
-            TypeError,
-            "Pipeline outside",
-        ),
         ("linear", {}, TypeError, "LinearModel"),
     ],
 )

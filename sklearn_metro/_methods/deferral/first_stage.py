@@ -19,9 +19,9 @@ from ..._inputs.labels import check_known_labels
 from ..._inputs.nested import is_frozen
 from ..._tensors import CPU, to_numpy
 from ...losses._comp_sum import CompSum
-from ...models._base import Blend, Model
+from ...models._base import Blend
 from ...models._objectives import RowObjective
-from ...models._resolve import blend_scores
+from ...models._resolve import blend_scores, is_ours
 
 # With more classes, their probabilities would outnumber the confidence proper.
 _MOST_CLASSES = 100
@@ -74,12 +74,11 @@ class FirstStage(NamedTuple):
 
     def _read(self, scores: NDArray[np.float64], X: Any) -> Prediction:
         probabilities, member = softmax(scores, axis=1), self.members[0]
-        is_ours = isinstance(member, Model)
         if self.error_cost is not None and (
-            is_ours or hasattr(member, "predict_proba")
+            is_ours(member) or hasattr(member, "predict_proba")
         ):
             answers = (probabilities @ self.error_cost).argmin(axis=1)
-        elif is_ours:
+        elif is_ours(member):
             answers = scores.argmax(axis=1)
         else:
             known = self.classes if is_frozen(member) else np.arange(len(self.classes))
@@ -116,7 +115,11 @@ def fit_first_stage(
     """
     X, n_classes = fitter.task.X, len(given.classes)
     if not fitter.can.training:
-        rows = np.flatnonzero(fitter.task.weight)
+        rows, mean = (
+            np.flatnonzero(fitter.task.weight),
+            Blend.mean(given.members, n_classes),
+        )
+        given = given._replace(members=fitter.trainer.export(mean).members)
         return given, rows, given.predict(safe_indexing(X, rows), CPU)
     one_hot = truth[:, None] == np.arange(n_classes)
     fit = tune_penalty(fitter, RowObjective(CompSum(), one_hot, n_classes))

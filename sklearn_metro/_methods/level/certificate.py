@@ -6,23 +6,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ..._caller import warn
+from ..._fitting.bins import Bins
 from ..._fitting.cross_fit import CrossFitter
-from ..._inputs.folds import slights_rows
-from ..._inputs.weights import as_row_counts
+from ..._inputs.folds import Rows, slights_rows
+from ..._inputs.weights import as_row_counts, look_like_sampling
 from ..._tensors import CPU, to_tensor
-from ...decoding._operating_cut import Certificate, certify, counts_above
+from ...decoding._operating_cut import Certificate, Evidence, certify, counts_above
 from ...decoding._threshold import all_cuts
-from ...decoding._tuners import Tuner
 from ...metrics._operating import OperatingPoint, PrecisionAtBudget
 from ...models._base import Blend, Model
+from ...models._objectives import Task
 from ...models._resolve import blend_scores
 from .plan import Plan
 
 # The share of the rows on which a model that is not linear is certified.
 _CERTIFYING_SHARE = 1 / 3
+# The deviations by which training may part the classes further than on held-out rows.
+_FLATTERY = 0.1
 
 
 def has_confidence(metric: Any) -> bool:
@@ -59,9 +61,11 @@ def constrain(
     return replace(plan, refit=False, may_sample=False), cv
 
 
-def warn_of_doubts(fitter: CrossFitter, *, wanted_refit: bool) -> None:
+def warn_of_doubts(
+    fitter: CrossFitter, weight_type: str, *, wanted_refit: bool
+) -> None:
     """Warn of what weakens a certificate, and of a refit that it stands in the way of."""
-    for doubt in certificate_doubts(fitter, fitter.task.weight):
+    for doubt in certificate_doubts(fitter, fitter.task, weight_type):
         warn(doubt)
     if (
         wanted_refit
@@ -75,15 +79,26 @@ def warn_of_doubts(fitter: CrossFitter, *, wanted_refit: bool) -> None:
         )
 
 
-def certificate_doubts(fitter: CrossFitter, weight: NDArray[np.float64]) -> list[str]:
+def certificate_doubts(fitter: CrossFitter, task: Task, weight_type: str) -> list[str]:
     """Return the reasons why a limit may be missed more often than a confidence says."""
-    doubts, folds, counts = [], fitter.folds, as_row_counts(weight)
-    if fitter.task.weighted and not np.allclose(counts, counts.round(), 1e-9):
-        doubts.append(
-            "confidence takes a weight as that many independent rows, but sample_weight is "
-            "not whole numbers, so the limit may be missed more often than stated. "
-            "Certify on unweighted rows, with a FrozenEstimator."
+    doubts, folds = [], fitter.folds
+    if task.weighted and weight_type != "sampling":
+        counts, taken = (
+            as_row_counts(task.weight),
+            "confidence takes a weight as that many",
         )
+        if not np.allclose(counts, counts.round(), 1e-9):
+            doubts.append(
+                f"{taken} independent rows, but sample_weight is not whole numbers, so the "
+                "limit may be missed more often than stated. If each row is one case, pass "
+                "weight_type='sampling'."
+            )
+        elif weight_type == "auto" and look_like_sampling(counts, task.labels):
+            doubts.append(
+                f"{taken} independent rows, but sample_weight looks as if it undoes a "
+                "sampling, so the limit may be missed far more often than stated. Pass "
+                "weight_type='sampling' if so, and 'frequency' if it counts repeated rows."
+            )
     if fitter.refits:
         doubts.append(
             "The model was refitted on all rows, so it is not the one whose held-out "
@@ -111,19 +126,68 @@ def final_scores(fitter: CrossFitter, models: Blend) -> NDArray[np.float64]:
     return np.asarray(scores[fitter.held_out_rows, 0])
 
 
+def unflattered(
+    final: NDArray[np.float64], held_out: Bins, rows: Rows
+) -> NDArray[np.float64]:
+    """Return a linear model's scores of its own rows, as new rows like them would get.
+
+    Where training has flattered the rows, as on wide data, only those that tie with others
+    keep their ``final`` scores, and the rest get their held-out ones.
+    """
+    some, unseen = slice(None, None, len(final) // 2**17 + 1), held_out.scores[:, 0]
+    positive, counts = held_out.codes[some], held_out.counts[some]
+    sums = np.bincount(positive, (final[some] - unseen[some]) * counts, 2)
+    gains = sums / np.bincount(positive, counts, 2).clip(min=1e-300)
+    if np.ptp(gains) ** 2 <= _FLATTERY**2 * np.cov(
+        unseen[some], aweights=counts, ddof=0
+    ):
+        return final
+    _, group = np.unique(final, return_inverse=True)
+    _, first = np.unique(rows, return_index=True)  # Several folds may hold a row out.
+    return np.where(
+        np.bincount(group[first], minlength=len(final))[group] > 1, final, unseen
+    )
+
+
 def certify_blend(
-    fitter: CrossFitter, tuner: Tuner, scores: Tensor, models: Blend
+    fitter: CrossFitter,
+    metric: OperatingPoint,
+    held_out: Bins,
+    models: Blend,
+    sampled: bool,
 ) -> Certificate:
-    """Return where held-out scores, and the models that will predict, keep the limit."""
-    positive, weight = to_tensor(tuner.labels[:, 0]), to_tensor(tuner.weight)
-    curve, final = all_cuts(scores[:, 0], positive, weight), None
+    """Return where held-out scores, and the models that will predict, keep the limit.
+
+    If the rows were ``sampled``, each is one piece of evidence, whatever its weight.
+    """
+    positive, weight = to_tensor(held_out.codes), to_tensor(held_out.counts)
+    views = [to_tensor(held_out.scores[:, 0])]
+    thresholds, counts = all_cuts(views[0], positive, weight)
     # A flexible model flags more of its own training rows than of new ones. That eases the
     # other limits, but would leave much of a budget unused.
-    if fitter.can.linear or not isinstance(tuner.metric, PrecisionAtBudget):
-        own = to_tensor(final_scores(fitter, models))
-        final = counts_above(curve.thresholds, own, positive, weight)
-    certificate = certify(curve, tuner.metric, final)
-    warn_if_missed(tuner.metric, certificate)
+    if not isinstance(metric, PrecisionAtBudget):
+        views.append(to_tensor(final_scores(fitter, models)))
+    elif fitter.can.linear:
+        final = final_scores(fitter, models)
+        views.append(to_tensor(unflattered(final, held_out, fitter.held_out_rows)))
+    evidence = [Evidence(counts)]
+    evidence += [
+        Evidence(counts_above(thresholds, s, positive, weight)) for s in views[1:]
+    ]
+    if sampled:
+        whole = as_row_counts(fitter.task.weight)
+        squares = weight * to_tensor(whole[fitter.held_out_rows])
+        heaviest = whole[~fitter.task.labels].max(), whole[fitter.task.labels].max()
+        evidence = [
+            Evidence(
+                each.counts,
+                counts_above(thresholds, scores, positive, squares),
+                heaviest,
+            )
+            for each, scores in zip(evidence, views, strict=True)
+        ]
+    certificate = certify(thresholds, metric, *evidence)
+    warn_if_missed(metric, certificate)
     return certificate
 
 

@@ -5,6 +5,7 @@ row of each class, and a comp-sum loss with those weights is consistent for thes
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -119,6 +120,18 @@ class ClassSearch(Search[OffsetTuner]):
             reached = self._confusion(found.fit, found.tuned.thresholds)
             confusion, previous = confusion.lerp(reached, 1 / n_fits), weights
 
+    def _tune(self, scores: Tensor) -> Tuned:
+        tuned = tune_offsets(self.tuner, scores)
+        if self.fitter.can.training:
+            return tuned
+        # Scores from elsewhere may favour some classes by more than the tuner moves them.
+        slope, biases = temperature(
+            to_numpy(scores), self.tuner.labels, self.tuner.weight
+        )
+        other = tune_offsets(self.tuner, scores, -biases / slope)
+        is_better = Gain(other.value - tuned.value, tuned.error).exceeds(_HANDICAP)
+        return other if is_better else tuned
+
     def _confusion(self, fit: CrossFit, thresholds: NDArray[np.float64]) -> Tensor:
         return self.tuner.confusion(fit.scores() - to_tensor(thresholds))
 
@@ -174,6 +187,18 @@ class ClassSearch(Search[OffsetTuner]):
             return 1, np.eye(len(contenders))[1]
         position, shares = super()._vote(others)
         return position + (position > 0), np.insert(shares, 1, 0)
+
+
+def tune_offsets(tuner: OffsetTuner, scores: Tensor, start: Any = 0.0) -> Tuned:
+    """Return the best thresholds near a start; a class without rows keeps its standing."""
+    sizes = np.bincount(tuner.labels, tuner.weight, scores.shape[1])
+    start = np.broadcast_to(start, len(sizes))
+    tuned = tuner.tune(scores - to_tensor(start) if start.any() else scores)
+    thresholds = tuned.thresholds + start
+    if sizes.all():
+        return tuned._replace(thresholds=thresholds)
+    usual = np.average(thresholds, weights=sizes)
+    return tuner.at(scores, np.where(sizes > 0, thresholds, usual))
 
 
 def beats_plug_in(tuned: Tuned, plug_in: Tuned) -> bool:

@@ -12,7 +12,7 @@ from ..._fitting.class_calibration import temperature
 from ..._inputs.features import as_floats
 from ..._tensors import to_tensor
 from ...decoding._offsets import expected_gains
-from ...decoding._operating_cut import certify, counts_above
+from ...decoding._operating_cut import Evidence, certify, counts_above
 from ...decoding._threshold import Curve, all_cuts, best_cut
 from ...decoding._tuners import OffsetTuner
 from ...metrics._base import Metric
@@ -20,10 +20,17 @@ from ...metrics._classes import ClassMetric
 from ...metrics._counts import Counts
 from ...metrics._operating import OperatingPoint
 from .certificate import warn_if_missed
-from .classes import beats_plug_in
+from .classes import beats_plug_in, tune_offsets
 from .goal import Goal
 from .report import Report, class_report
 from .summary import Summary
+
+#: Why a summary cannot serve a refit whose scores have another scale.
+STALE = (
+    "The model that was refitted on all rows has scores of another scale than the fold "
+    "models, as the hinge loss can give for a rare class, so the held-out scores do not "
+    "describe it. A new fit is needed, with refit=False or another loss."
+)
 
 
 class Rule(NamedTuple):
@@ -79,12 +86,20 @@ def retune_rule(summary: Summary, goal: Goal, zero_division: float, seed: int) -
         n_classes, decided = scores.shape[1], scores.argmax(axis=1)
     confusion = np.zeros((n_classes, n_classes))
     np.add.at(confusion, (bins.codes, decided), bins.counts)
-    order = slice(None, None, goal.sign)  # The positive one of two classes comes last.
-    scale = to_tensor((summary.unit * summary.factors)[order, None])
-    report = class_report(
-        to_tensor(confusion[order, order]), scale, goal.metric, zero_division, seed
-    )
+    report = summary_report(summary, confusion, goal, zero_division, seed)
     return Rule(slope, shift, report, costs, met)
+
+
+def summary_report(
+    summary: Summary, confusion: Any, goal: Goal, zero_division: float, seed: int
+) -> Report:
+    """Report on a rule, given its held-out counts with the classes in sorted order."""
+    order = slice(None, None, goal.sign)  # The positive one of two classes comes last.
+    rows = to_tensor((confusion / summary.row_counts[:, None])[order, order])
+    weights = to_tensor(
+        (summary.unit * summary.factors * summary.row_counts)[order, None]
+    )
+    return class_report(rows, weights, goal.metric, zero_division, seed)
 
 
 def _best_shift(
@@ -94,55 +109,31 @@ def _best_shift(
     edges, sign, metric = summary.edges, goal.sign, goal.metric
     assert edges is not None
     thresholds = to_tensor(sign * edges[::-sign])
-    factors = _as_evidence(bins, summary.factors, goal)
+    # The rarer class decides the noise, so its counts stay numbers of rows.
+    rarer = np.bincount(bins.codes, bins.counts).argmin()
+    weights = summary.factors * summary.row_counts
+    weights /= weights[rarer]
 
-    def counts(rows: Bins) -> Counts:
+    def counts(rows: Bins, power: int = 1) -> Counts:
         scores, positive = sign * rows.scores[:, 0], rows.codes == (sign > 0)
-        parts = scores, positive, rows.counts * factors[rows.codes]
-        return counts_above(thresholds, *map(to_tensor, parts))
+        weight = rows.counts * (weights**power / summary.row_counts)[rows.codes]
+        return counts_above(thresholds, *map(to_tensor, (scores, positive, weight)))
 
-    curve, met = Curve(thresholds, counts(bins)), None
-    if isinstance(metric, OperatingPoint):
-        certificate = certify(curve, metric, summary.final and counts(summary.final))
-        warn_if_missed(metric, certificate)
-        threshold, met = certificate.threshold, certificate.met
-        if met and metric.confidence is not None and not _holds(summary, metric):
-            met = None
-    else:
-        threshold = best_cut(curve, metric, zero_division).threshold
-    return -sign * threshold, met
-
-
-def _as_evidence(bins: Bins, factors: NDArray[Any], goal: Goal) -> NDArray[np.float64]:
-    """Return the classes' factors, scaled so that counts still say how sure a rate is.
-
-    The class that a limit is a rate of keeps its counts. For another limit no class gains
-    any, and otherwise the rarer class, which decides the noise, keeps them.
-    """
-    metric = goal.metric
     if not isinstance(metric, OperatingPoint):
-        kept = np.bincount(bins.codes, bins.counts).argmin()
-    elif metric._of_class is None:
-        kept = factors.argmax()
-    else:
-        kept = np.arange(2)[:: goal.sign][metric._of_class]
-    return np.asarray(factors / factors[kept])
-
-
-def _holds(summary: Summary, metric: OperatingPoint) -> bool:
-    """Say whether a certificate from the bins holds, and warn if it does not."""
-    doubts = list(summary.doubts)
-    if metric._of_class is None and np.ptp(summary.factors) > 1e-9:
-        doubts.append(
-            f"The {metric._limited} depends on the share of positives, and rows that are "
-            "reweighted to another prior allow no exact test."
-        )
-    if doubts:
+        cut = best_cut(Curve(thresholds, counts(bins)), metric, zero_division)
+        return -sign * cut.threshold, None
+    heaviest = tuple(weights[::sign])
+    views = [bins] if summary.final is None else [bins, summary.final]
+    evidence = (Evidence(counts(view), counts(view, 2), heaviest) for view in views)
+    certificate = certify(thresholds, metric, *evidence)
+    warn_if_missed(metric, certificate)
+    if certificate.met and metric.confidence is not None and summary.doubts:
         warn(
             f"The threshold is set for {metric!r}, but that is not certified, so there is "
-            f"no constraint_met_. {' '.join(doubts)}"
+            f"no constraint_met_. {' '.join(summary.doubts)}"
         )
-    return not doubts
+        return -sign * certificate.threshold, None
+    return -sign * certificate.threshold, certificate.met
 
 
 def _best_offsets(
@@ -154,7 +145,7 @@ def _best_offsets(
     biases = biases + np.log(factors)
     logits = slope * bins.scores.astype(np.float64) + biases
     tuner = OffsetTuner(metric, codes, bins.counts * factors[codes])
-    tuned = tuner.tune(to_tensor(logits))
+    tuned = tune_offsets(tuner, to_tensor(logits))
     if metric.costs is not None:
         gains = to_tensor(expected_gains(logits, metric.costs))
         if not beats_plug_in(tuned, tuner.at(gains, np.zeros_like(biases))):
@@ -182,10 +173,10 @@ def retune_labels(
         rows = negatives + positives
         filled = np.flatnonzero(rows)
         rate = positives[filled] / rows[filled]
-        rate += trust * macro * (expected[filled] - rate)
+        rate += (trust if macro else 0) * (expected[filled] - rate)
         curve = all_cuts(*map(to_tensor, (middles[filled], rate, rows[filled])))
         cuts.append(best_cut(curve, metric, zero_division).threshold)
-    positions = np.resize(cuts, len(counts))
+    positions = np.broadcast_to(cuts, len(counts))
     flagged = (middles > positions[:, None])[..., None]
     (fp, tp), (tn, fn) = (
         to_tensor((counts * side).sum(1).T) for side in (flagged, ~flagged)

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ..._fitting import progress
 from ..._fitting.cross_fit import CrossFit, CrossFitter
@@ -210,12 +211,15 @@ class Search(ABC, Generic[AnyTuner]):
             rounds.append(starts)
         return rounds[len(rounds) // 2]
 
+    def _tune(self, scores: Tensor) -> Tuned:
+        return self.tuner.tune(scores)
+
     def _keep(
         self, fit: CrossFit, level: Level | None = None, loss: Any = None
     ) -> Candidate:
         scores, loss = fit.scores(), loss or fit.objective.loss
         name = loss.name if isinstance(loss, CompSum) else loss_name(loss)
-        tuned = self.tuner.tune(scores)
+        tuned = self._tune(scores)
         candidate = Candidate(
             fit,
             name if self.fitter.can.custom_loss else "own",

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils import InputTags, get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -12,7 +14,8 @@ from ..._inputs.features import check_raw_features
 from ..._inputs.nested import is_frozen
 from .._base import Capabilities, Model, Trainer
 from .._objectives import Task
-from ._trainers import FrozenTrainer, WrappedTrainer, weight_routes
+from ._keywords import as_keywords, resamples, weight_routes
+from ._trainers import FrozenTrainer, WrappedTrainer
 
 
 class WrappedModel(Model):
@@ -29,12 +32,15 @@ class WrappedModel(Model):
             costs=trains
             and self._takes_weights
             and get_tags(classifier).target_tags.single_output,
-            probabilities=hasattr(classifier, "predict_proba"),
+            probabilities=hasattr(classifier, "predict_proba")
+            and not resamples(classifier),
         )
 
     def _why_not(self, capability: str) -> str:
         if capability != "probabilities" and is_frozen(self.classifier):
             return f"{self._name} is already fitted"
+        if capability in ("costs", "probabilities") and resamples(self.classifier):
+            return f"{self._name} resamples its rows, which weights cannot follow"
         if capability == "costs" and self._takes_weights:
             return f"{self._name} cannot weigh each label by itself"
         return super()._why_not(capability)
@@ -64,9 +70,15 @@ class WrappedModel(Model):
             )
         if weighted and not (is_frozen(self.classifier) or self._takes_weights):
             raise ValueError(
-                f"sample_weight was given, but {name} takes no sample_weight. Use a "
-                "classifier that does, or fit it yourself and wrap it in FrozenEstimator."
+                f"sample_weight was given, but {self._why_not('costs')}. Use a classifier "
+                "that takes it, or fit it yourself and wrap it in FrozenEstimator."
             )
+
+    def _fit_keywords(self, params: dict[str, Any]) -> dict[str, Any]:
+        if is_frozen(self.classifier):
+            return super()._fit_keywords(params)
+        routed = get_config()["enable_metadata_routing"]
+        return as_keywords(self.classifier, params, routed=routed)
 
     def _input_tags(self) -> InputTags:
         return get_tags(self.classifier).input_tags
@@ -75,11 +87,18 @@ class WrappedModel(Model):
         if self._can.training:
             return WrappedTrainer(self.classifier, task)
         check_is_fitted(self.classifier)
-        if task.classes is not None:
-            known = np.asarray(self.classifier.classes_).tolist()
-            if set(known) != set(task.classes.tolist()):
-                raise ValueError(
-                    f"The frozen classifier knows the classes {known}, but y has "
-                    f"{sorted(task.classes.tolist())}. Pass the labels of its own fit."
-                )
         return FrozenTrainer(self.classifier, task)
+
+
+def frozen_classes(estimator: Any, classes: NDArray[Any]) -> NDArray[Any]:
+    """Return the sorted classes of y, or those of a frozen classifier that knows more."""
+    if not is_frozen(estimator):
+        return classes
+    check_is_fitted(estimator)
+    known = np.sort(estimator.classes_)
+    if not set(classes.tolist()) <= set(known.tolist()):
+        raise ValueError(
+            f"The frozen classifier knows the classes {known.tolist()[:10]}, but y has "
+            f"{classes.tolist()[:10]}. Pass the labels of its own fit."
+        )
+    return known if len(known) > len(classes) else classes

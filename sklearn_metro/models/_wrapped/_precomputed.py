@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from ..._inputs.features import check_numeric_features, from_torch
 from ..._inputs.multilabel import check_marginals
-from ..._inputs.ranking import is_vector
+from ..._inputs.ranking import check_column_order, is_vector
 from .._base import Capabilities, Model, Trainer
 from .._objectives import Outputs, Task
 from ._scores import given_scores
@@ -20,6 +20,8 @@ from ._trainers import FrozenTrainer
 PRECOMPUTED = ("precomputed", "precomputed_scores")
 # The standard errors by which a column must run against its class to be refused.
 _CLEARLY_REVERSED = 4.0
+# A mask lies this many times the range of the real scores below them.
+_FAR = 20.0
 
 
 class PrecomputedModel(Model):
@@ -47,6 +49,8 @@ class PrecomputedModel(Model):
                 "that is not stored would count as 0. Pass dense scores, or probabilities "
                 "with estimator='precomputed'."
             )
+        if reset:
+            _refuse_masks(X)
         return X
 
     def _check_task(self, *, weighted: bool, device: Any) -> None:
@@ -56,9 +60,16 @@ class PrecomputedModel(Model):
         return FrozenTrainer(self.kind, task)
 
     def _check_columns(
-        self, task: Task, codes: NDArray[Any], classes: list[Any]
+        self, X: Any, task: Task, codes: NDArray[Any], classes: list[Any]
     ) -> None:
         """Refuse scores that are clearly those of other classes than they stand for."""
+        check_column_order(X, np.array(classes, object))
+        names = list(getattr(X, "columns", [getattr(X, "name", None)]))
+        if names == classes[:1] and isinstance(classes[0], str):
+            raise ValueError(
+                f"The one column of X is named {classes[0]!r}, but a single column scores "
+                f"the second of the sorted classes, {classes[1]!r}. Pass a column for each."
+            )
         rows, n_classes = np.flatnonzero(task.weight), len(classes)
         scored = range(n_classes) if n_classes > 2 else [1]
         outputs: Outputs = "classes" if n_classes > 2 else "binary"
@@ -75,3 +86,17 @@ class PrecomputedModel(Model):
                     "and a single one is for the second of two, whatever pos_label is. "
                     "Pass a column for each class, in that order."
                 )
+
+
+def _refuse_masks(scores: NDArray[Any]) -> None:
+    """Refuse a value such as -1e4 that stands for "not scored", and would set the scale."""
+    some = scores[:: scores.size // 2**20 + 1].astype(np.float64)
+    lowest = some.min()
+    real = some[some > lowest]
+    is_common = some.size - real.size > max(some.size / 1000, 2)
+    if is_common and real.size and 0 < _FAR * np.ptp(real) < real.min() - lowest:
+        raise ValueError(
+            f"X holds the score {lowest:g} many times, and far below all others, as a mask "
+            "would. No calibration fits both. Replace it by a score just below the real "
+            "ones, or pass probabilities with estimator='precomputed', where 0 is a mask."
+        )

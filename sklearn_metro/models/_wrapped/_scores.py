@@ -33,7 +33,7 @@ def classifier_scores(
     elif outputs == "binary":
         scores = _binary_score(fitted, X)[:, None]
     elif outputs == "labels":
-        scores = _label_scores(fitted, X)
+        scores = _label_scores(fitted, X, n_outputs)
     else:
         scores = _class_scores(fitted, X, n_outputs)
     if scores.shape[1:] != (n_outputs,):
@@ -95,15 +95,20 @@ def _label_score(part: Any, X: Any) -> NDArray[Any]:
     return _binary_score(part, X)
 
 
-def _label_scores(classifier: Any, X: Any) -> NDArray[Any]:
+def _label_scores(classifier: Any, X: Any, n_labels: int) -> NDArray[Any]:
+    """Read a multi-label classifier, or a multi-class one whose classes are the labels."""
     if not hasattr(classifier, "predict_proba"):
-        return np.asarray(classifier.decision_function(X))
+        scores = np.asarray(classifier.decision_function(X))
+        is_whole = scores.shape[1:] == (n_labels,) or is_frozen(classifier)
+        return scores if is_whole else _class_scores(classifier, X, n_labels)
     probabilities = classifier.predict_proba(X)
     if isinstance(probabilities, list):  # One array for each label, by class seen.
         pairs = zip(probabilities, classifier.classes_, strict=True)
         probabilities = np.column_stack(
             [p[:, np.asarray(seen) == 1].sum(axis=1) for p, seen in pairs]
         )
+    if probabilities.shape[1] < n_labels and not is_frozen(classifier):
+        probabilities = probabilities @ np.eye(n_labels)[classifier.classes_]
     return _log_odds(dense(probabilities).astype(np.float64), classifier)
 
 
