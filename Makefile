@@ -1,11 +1,18 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+else
 PYTHON ?= python3
+SCRIPTS := bin
+endif
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(SCRIPTS)
+DEVICE ?= auto
 CONSTRAINTS ?= constraints.txt
 SETUP := setup.cfg $(CONSTRAINTS)
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo test test-slow test-all test-oldest test-newest lint docs check-wheel benchmarks
+.PHONY: demo test test-slow test-all test-oldest test-newest lint docs check-wheel benchmarks benchmark-device
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
@@ -42,9 +49,9 @@ check-wheel: $(VENV)/.extra-lint
 	rm -rf dist .venv-wheel
 	$(BIN)/python -m build --quiet
 	$(PYTHON) -m venv .venv-wheel
-	.venv-wheel/bin/pip install --quiet --no-compile -c $(CONSTRAINTS) dist/*.whl
-	test -f .venv-wheel/lib/*/site-packages/sklearn_metro/py.typed
-	cd dist && ../.venv-wheel/bin/python -P ../examples/demo.py
+	.venv-wheel/$(SCRIPTS)/pip install --quiet --no-compile -c $(CONSTRAINTS) dist/*.whl
+	find .venv-wheel -path '*/site-packages/sklearn_metro/py.typed' | grep -q .
+	cd dist && ../.venv-wheel/$(SCRIPTS)/python -P ../examples/demo.py
 	rm -rf .venv-wheel
 
 # make benchmarks DATA=/path/to/data
@@ -62,6 +69,10 @@ benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.tagging $(DATA)
 	$(BIN)/python -m benchmarks.scaling $(DATA)
 	$(BIN)/python -m benchmarks.surrogate $(DATA)
+
+# Every estimator on the CPU and on a GPU, within ten minutes.
+benchmark-device: $(VENV)/.base
+	$(BIN)/python -m benchmarks.device --device $(DEVICE)
 
 $(VENV)/.base: $(SETUP)
 	$(PYTHON) -m venv $(VENV)

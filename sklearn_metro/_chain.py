@@ -7,10 +7,10 @@ Scores have shape (n_sequences, length, n_tags), padded beyond each sequence's l
 import torch
 from torch import Tensor
 
-from ._tensors import take
+from ._tensors import block_values, take
 
-# The sums of one Viterbi step that are held at a time: on a CPU, what its cache holds.
-_CPU_BLOCK, _DEVICE_BLOCK = 2**18, 2**26
+# The sums of one Viterbi step that are held at a time on a CPU.
+_BLOCK_VALUES = 2**18
 
 
 def token_mask(scores: Tensor, transitions: Tensor, lengths: Tensor | None) -> Tensor:
@@ -62,7 +62,7 @@ def best_chain(scores: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
         return tags.T
     best = scores.transpose(0, 1).masked_fill(~mask.T[..., None], 0).contiguous()
     transitions = transitions.contiguous()
-    budget = _CPU_BLOCK if scores.device.type == "cpu" else _DEVICE_BLOCK
+    budget = block_values(_BLOCK_VALUES, scores.device)
     size = min(max(budget // n_tags**2, 1), n_sequences)
     sums, arriving = best.new_empty(size, n_tags, n_tags), torch.empty_like(best[0])
     blocks = [(sums[: len(part)], part) for part in arriving.split(size)]

@@ -1,5 +1,6 @@
-"""Move arrays to and from a torch device."""
+"""Move arrays to and from a torch device, and say what it can hold."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,11 @@ DeviceLike = str | torch.device | None
 CPU = torch.device("cpu")
 #: The scores of labels that are held at a time.
 BLOCK_SCORES = 2**22
+# The types of device that have no float64.
+_SINGLE_PRECISION = ("mps",)
+# A block of this many values keeps any accelerator busy. A step may hold 16 such blocks
+# of float64, and should leave half of the memory free.
+_DEVICE_BLOCK, _BYTES_PER_VALUE = 2**26, 256
 
 
 def resolve_device(device: DeviceLike) -> torch.device:
@@ -40,6 +46,34 @@ def resolve_device(device: DeviceLike) -> torch.device:
             "machine. Use device=None for the CPU, or 'auto' for the best one present."
         )
     return resolved
+
+
+def widest_float(device: torch.device) -> torch.dtype:
+    """Return float64, or float32 on a device that has none."""
+    return torch.float32 if device.type in _SINGLE_PRECISION else torch.float64
+
+
+def free_bytes(device: torch.device) -> float:
+    """Return what an accelerator has free for tensors; infinity if torch cannot tell."""
+    backend: Any = getattr(torch, device.type, None)
+    if hasattr(backend, "mem_get_info"):
+        cached = backend.memory_reserved(device) - backend.memory_allocated(device)
+        return float(backend.mem_get_info(device)[0] + cached)
+    if hasattr(backend, "recommended_max_memory"):  # Apple GPUs.
+        free = backend.recommended_max_memory() - backend.current_allocated_memory()
+        return float(max(free, 0))
+    return math.inf
+
+
+def block_values(on_cpu: int, device: torch.device) -> int:
+    """Return how many values a block should have, given what suits the CPU's cache.
+
+    An accelerator wants few, large blocks. A power of two seldom moves with its memory.
+    """
+    if device.type == "cpu":
+        return on_cpu
+    most = min(max(free_bytes(device) / _BYTES_PER_VALUE, 1), _DEVICE_BLOCK)
+    return 1 << int(math.log2(most))
 
 
 def to_tensor(
@@ -96,5 +130,8 @@ def row_blocks(n_rows: int, block_size: int) -> list[slice]:
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
-    """Return ``values.take(index)``: faster, and with a gradient that repeats on a CPU."""
+    """Return ``values.take(index)``: faster, and with a gradient that repeats on a CPU.
+
+    Apple GPUs have no ``Tensor.take``.
+    """
     return values.flatten().index_select(0, index.flatten()).view(index.shape)

@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from ._tensors import CPU, row_blocks, take, to_numpy, to_tensor
+from ._tensors import (
+    CPU,
+    block_values,
+    row_blocks,
+    take,
+    to_numpy,
+    to_tensor,
+    widest_float,
+)
 
 # Up to this k, taking the maximum k times is faster than ``torch.topk``.
 _FEW = 16
@@ -68,9 +76,8 @@ class Entries(NamedTuple):
 
 
 def gain_dtype(matrix: Any, device: torch.device) -> torch.dtype:
-    """Return the precision in which a matrix is ranked; Apple GPUs have no float64."""
-    single = matrix.dtype == np.float32 or device.type == "mps"
-    return torch.float32 if single else torch.float64
+    """Return the precision in which a matrix is ranked."""
+    return torch.float32 if matrix.dtype == np.float32 else widest_float(device)
 
 
 def entry_blocks(
@@ -82,8 +89,7 @@ def entry_blocks(
     padded to k entries at least, with the label ``n_labels`` and the marginal 0.
     """
     n_rows, n_labels = matrix.shape
-    size = 2**19 if device.type == "cpu" else 2**24  # On a CPU, stay in the cache.
-    dtype = gain_dtype(matrix, device)
+    size, dtype = block_values(2**19, device), gain_dtype(matrix, device)
     if not sparse.issparse(matrix):
         everything = torch.arange(n_labels, device=device)
         for block in row_blocks(n_rows, size // n_labels):

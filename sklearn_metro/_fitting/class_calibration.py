@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from .._inputs.strays import without_strays
+
 _N_PIECES = 10
 # The loss, in rows, of a change of slope by one logit over the scores' spread.
 _STIFFNESS = 1.0
@@ -46,6 +48,7 @@ def calibrate_classes(
         rivals = np.where(np.eye(scores.shape[1], dtype=bool)[codes], -np.inf, by_class)
         points = np.concatenate([by_class[rows, codes], rivals.max(axis=1)])
         mass = np.tile(counts, 2)
+    points = without_strays(points, mass)
     order = np.argsort(points)
     shares = mass[order].cumsum() / mass.sum()
     inner = points[
@@ -60,7 +63,8 @@ def temperature(
 ) -> tuple[float, NDArray[np.float64]]:
     """Return the slope and the biases that make many classes' scores log-probabilities."""
     centred = scores - scores.max(axis=1, keepdims=True)
-    found = _fit(centred, codes, counts, np.unique([centred.min(), 0]), 0.0)
+    lowest = without_strays(centred.min(axis=1), counts).min()
+    found = _fit(centred, codes, counts, np.unique([lowest, 0]), 0.0)
     return float(found.values[-1] / np.ptp(found.knots)), found.biases
 
 
@@ -115,4 +119,6 @@ def _fit(
         options={"ftol": 1e-11, "maxcor": 30, "maxiter": 500},
     ).x
     values = np.append(0, (found[:n_pieces] * to_rise).cumsum())
-    return ClassCalibration(knots, values, found[n_pieces:] - found[n_pieces:].mean())
+    # The rows may lack a class that a frozen model knows, which then keeps its standing.
+    biases = found[n_pieces:] - np.average(found[n_pieces:], weights=sizes > 0)
+    return ClassCalibration(knots, values, biases * (sizes > 0))

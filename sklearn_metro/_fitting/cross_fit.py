@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from .._inputs.folds import Fold, Rows, slights_rows
+from .._inputs.memory import check_memory
 from .._inputs.seeds import child_seed
 from .._tensors import row_blocks, to_tensor
 from ..models._base import Blend, Job, Model, Trainer
 from ..models._objectives import Objective, Task
+from ..models._values import trainer_of
 
 #: True, False or "auto".
 Refit = bool | str
@@ -98,7 +100,7 @@ class CrossFitter:
     @cached_property
     def trainer(self) -> Trainer[Any]:
         """The model's trainer, which holds the data in the form that it reads."""
-        return self.model._trainer(self.task)
+        return trainer_of(self.model, self.task)
 
     @property
     def searches_penalty(self) -> bool:
@@ -153,8 +155,8 @@ class CrossFitter:
             for i, objective in enumerate(objectives)
         ]
 
-    def bytes_for(self, n_outputs: int, *, together: bool = False) -> int:
-        """Estimate the memory of one cross-fit: its held-out scores, and its weights.
+    def bytes_for(self, n_outputs: int, *, together: bool = False) -> tuple[int, int]:
+        """Estimate the memory of one cross-fit's held-out scores, and of its weights.
 
         Outputs that must be solved ``together`` also need the solver's working copies.
         """
@@ -163,7 +165,18 @@ class CrossFitter:
         if together:
             n_scores = 4 * len(self.folds) * len(self.task.weight)
             n_weights *= 16
-        return 8 * n_outputs * (3 * n_scores + n_weights)
+        return 24 * n_outputs * n_scores, 8 * n_outputs * n_weights
+
+    def check_memory(
+        self, n_outputs: int, doing: str, cure: str, *, together: bool = False
+    ) -> None:
+        """Refuse outputs that cannot fit; ``cure`` is for when the rows are the cause."""
+        of_rows, of_features = self.bytes_for(n_outputs, together=together)
+        size = f"{len(self.task.weight):,} rows"
+        if of_features > of_rows:
+            size = f"{self.task.X.shape[1]:,} features"
+            cure = "Use fewer features, or fewer folds, as with cv=0.2."
+        check_memory(of_rows + of_features, f"{doing} on {size}", cure)
 
     def sample(self) -> "CrossFitter | None":
         """Return a fitter on a sample that is ample for the model, if that saves work.

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from .._inputs.features import dense
+from .._inputs.strays import without_strays
 from .._inputs.weights import as_row_counts
 from .._tensors import row_blocks, to_numpy, to_tensor
 from .._top_k import best_positions
@@ -119,6 +120,15 @@ class LabelCalibration:
         return np.asarray(expit(log_odds, out=log_odds))
 
 
+def true_labels(fitter: CrossFitter, scores: RowScores) -> NDArray[np.bool_]:
+    """Say which of the held-out rows' scored labels are on."""
+    rows, shape = fitter.held_out_rows, scores.scores.shape
+    labels = fitter.task.labels.tocsr()[rows]
+    if shape != labels.shape:
+        labels = labels[np.arange(len(rows)).repeat(shape[1]), scores.labels.ravel()]
+    return dense(labels).reshape(shape)
+
+
 def calibrate_labels(
     fitter: CrossFitter, scores: RowScores, *, are_log_odds: bool
 ) -> LabelCalibration:
@@ -129,29 +139,26 @@ def calibrate_labels(
     """
     rows, task = fitter.held_out_rows, fitter.task
     calibration = LabelCalibration(task.priors, trained=fitter.can.training)
-    labels, shape = task.labels.tocsr()[rows], scores.scores.shape
-    if shape != labels.shape:
-        labels = labels[np.arange(len(rows)).repeat(shape[1]), scores.labels.ravel()]
-    positive, counts = dense(labels).reshape(shape), as_row_counts(task.weight[rows])
+    positive, counts = true_labels(fitter, scores), as_row_counts(task.weight[rows])
     n_positives = positive.sum(axis=1)
-    fewer = min(n_positives @ counts, (shape[1] - n_positives) @ counts)
+    fewer = min(n_positives @ counts, (positive.shape[1] - n_positives) @ counts)
     if fewer == 0 or (fewer < _LEAST_POSITIVES and are_log_odds):
         return calibration
 
     row, column, rate = _sample_pairs(scores.scores, positive, fitter.seed)
-    own = scores.scores[row, column].astype(np.float64)
+    is_on, weight = positive[row, column], counts[row] / rate
+    # Weighed as a half, the few scores of the positives do not pass for strays.
+    halves = weight / np.bincount(is_on, weight)[is_on.astype(np.intp)]
+    own = without_strays(scores.scores[row, column].astype(np.float64), halves)
+    summaries = without_strays(np.hstack([scores.log_sum, scores.largest]), counts)
     prior = calibration.prior_scores[scores.each_label[row, column]]
-    terms = np.column_stack(
-        [own, scores.log_sum[row], scores.largest[row], prior, own * prior]
-    )
+    terms = np.column_stack([own, summaries[row], prior, own * prior])
     if fewer < _LEAST_POSITIVES:
         terms[:, 1:] = 0
     elif fitter.refits and (calibration.constant & (task.priors > 0)).any():
         # A label that is always on rules the row's summaries, and a refit rescales it.
         terms[:, 1:3] = 0
-    calibration.coefficients = fit_logistic(
-        terms, positive[row, column], counts[row] / rate, fitter.seed
-    )
+    calibration.coefficients = fit_logistic(terms, is_on, weight, fitter.seed)
     return calibration
 
 

@@ -1,17 +1,20 @@
 """Cross-fit a plain logistic model of each label, keeping each row's best candidates."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import log_expit
 
-from .._inputs.features import dense
 from .._inputs.memory import check_memory, working_bytes
 from .._inputs.weights import as_row_counts, counts_of_rows
 from .._tensors import row_blocks, to_numpy
 from ..models._base import Blend
 from ..models._objectives import MarginObjective
 from .cross_fit import CrossFit, CrossFitter
-from .label_calibration import LabelCalibration, RowScores, calibrate_labels
+from .label_calibration import (
+    LabelCalibration,
+    RowScores,
+    calibrate_labels,
+    true_labels,
+)
 from .out_of_fold import export
 from .path import tune_penalty
 from .selection import Gain
@@ -52,15 +55,6 @@ def recalibrate(
     )
     counts = counts_of_rows(as_row_counts(fitter.task.weight), rows)
     return fitted if Gain.paired(new, old, counts).exceeds(2) else own
-
-
-def true_labels(fitter: CrossFitter, scores: RowScores) -> NDArray[np.bool_]:
-    """Say which of the held-out rows' scored labels are on."""
-    rows, shape = fitter.held_out_rows, scores.scores.shape
-    labels = fitter.task.labels.tocsr()[rows]
-    if shape != labels.shape:
-        labels = labels[np.arange(len(rows)).repeat(shape[1]), scores.labels.ravel()]
-    return dense(labels).reshape(shape)
 
 
 def tune_label_penalty(fitter: CrossFitter) -> CrossFit:

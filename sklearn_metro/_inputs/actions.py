@@ -43,7 +43,7 @@ def _in_order(name: str, values: Any, experts: list[str]) -> Any:
         raise ValueError(
             f"{name} has the keys {list(values)}, but the experts are {experts}."
         )
-    return np.transpose([values[expert] for expert in experts])
+    return np.transpose([from_torch(values[expert], name) for expert in experts])
 
 
 def _for_each_expert(name: str, values: Any, experts: list[str]) -> NDArray[np.float64]:
@@ -135,7 +135,7 @@ def check_available(
 ) -> NDArray[np.bool_]:
     """Return, for each row and expert, whether the expert can be asked."""
     available, n_experts = _in_order("available", available, experts), len(experts)
-    mask = np.asarray(True if available is None else from_torch(available))
+    mask = np.asarray(True if available is None else from_torch(available, "available"))
     if mask.dtype != bool or mask.shape not in ((), (n_experts,), (n_rows, n_experts)):
         raise ValueError(
             f"available must hold booleans, in the shape ({n_experts},) or "

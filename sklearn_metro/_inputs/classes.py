@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .labels import check_labels, distinct_labels
-from .weights import check_length
+from .labels import check_not_ids, distinct_labels, weighted_labels
 
 
 class ClassTarget(NamedTuple):
@@ -26,15 +25,15 @@ class ClassTarget(NamedTuple):
 
 
 def class_target(y: Any, weight: NDArray[np.float64]) -> ClassTarget:
-    """Check training labels; two classes at least must have some weight."""
-    labels = check_labels(y)
-    check_length("y", len(labels), len(weight))
+    """Check training labels; the classes, two at least, are those that have weight."""
+    labels = weighted_labels(y, weight)
     # Sorting all the labels is slow for objects, and takes several copies of them.
     classes = np.array(distinct_labels(labels), dtype=labels.dtype)
-    target = ClassTarget(classes, np.searchsorted(classes, labels), weight)
-    if len(present := classes[target.totals() > 0].tolist()) < 2:
+    if len(present := classes.tolist()) < 2:
         raise ValueError(
             f"y has only one class ({present[0]!r}) among the rows that have weight. "
             "Training needs rows of two classes at least."
         )
-    return target
+    codes = np.searchsorted(classes, labels)
+    check_not_ids(np.bincount(codes if weight.all() else codes[weight > 0]))
+    return ClassTarget(classes, codes, weight)

@@ -14,6 +14,7 @@ from sklearn.model_selection import (
 )
 
 from .._caller import warn
+from .features import check_unmasked
 from .folds import Fold, hold_out_fewer
 from .pairs import Pairs
 from .splitting import split_classes, split_labels, split_pairs, split_plainly
@@ -59,6 +60,7 @@ def check_cv(cv: Any, groups: Any, n_rows: int, *, keeps_groups: bool = False) -
             "model, wrap it in FrozenEstimator."
         )
     if groups is not None:
+        check_unmasked(groups, "groups")
         check_length("groups", len(groups), n_rows)
         if not (hasattr(cv, "split") or (keeps_groups and isinstance(cv, Real))):
             raise ValueError(

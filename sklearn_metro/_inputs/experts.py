@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._caller import warn
 from .._compat import safe_indexing
-from .features import dense, from_torch
+from .features import dense, from_torch, has_mask
 from .weights import count_rows
 
 MISSING = -1
@@ -94,7 +94,7 @@ def column_positions(sources: list[Source]) -> list[int]:
 
 def as_table(X: Any) -> Any:
     """Return X in a form whose columns can be selected."""
-    X = from_torch(X)
+    X = from_torch(_masked_as_missing(X), "X")
     if sparse.issparse(X):
         return X.tocsr()
     # NumPy would turn the numbers and the NaN in a list with strings into strings.
@@ -105,6 +105,17 @@ def as_table(X: Any) -> Any:
             "answers as expert_predictions."
         )
     return X
+
+
+def _masked_as_missing(data: Any) -> Any:
+    """Return masked entries as NaN, which among answers means that there is none."""
+    if not has_mask(data):
+        return data
+    if isinstance(data, list | tuple):
+        return [_masked_as_missing(row) for row in data]
+    values = data.data.astype(data.dtype if data.dtype.kind == "f" else object)
+    values[data.mask] = np.nan
+    return values[()]
 
 
 def without_columns(X: Any, positions: list[int]) -> Any:
@@ -129,7 +140,7 @@ def column_answers(
 
 def model_answers(expert: Any, X: Any, classes: NDArray[Any], name: str) -> Codes:
     """Return the answers of a fitted model."""
-    answers = np.asarray(from_torch(expert.predict(X)))
+    answers = np.asarray(from_torch(_masked_as_missing(expert.predict(X))))
     if answers.shape not in ((count_rows(X),), (count_rows(X), 1)):
         raise ValueError(
             f"The model {name!r} gave an array of shape {answers.shape} for "
@@ -140,7 +151,7 @@ def model_answers(expert: Any, X: Any, classes: NDArray[Any], name: str) -> Code
 
 def check_expert_predictions(answers: Any) -> tuple[Any, list[str]]:
     """Return ``expert_predictions`` as a table, and the names of its columns."""
-    answers = from_torch(answers)
+    answers = from_torch(_masked_as_missing(answers))
     if sparse.issparse(answers):
         raise TypeError(
             "expert_predictions is sparse, so a missing answer looks like the class 0. "

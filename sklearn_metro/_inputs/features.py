@@ -1,5 +1,6 @@
 """Check X, and read rows of it."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import validate_data
 
 from .._tensors import to_numpy
+from .columns import check_no_dates, naming_bad_columns
 
 # A NumPy array or a SciPy CSR matrix; SciPy ships no types to say so.
 Matrix = Any
@@ -21,15 +23,40 @@ _DTYPES = [np.dtype(code) for code in "dfe?bhilqBHILQ"]
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def from_torch(data: Any) -> Any:
-    """Return a tensor as a NumPy array or a CSR array, and anything else as it is."""
+def from_torch(data: Any, name: str = "The input") -> Any:
+    """Return a tensor as a NumPy array or a CSR array, and anything else as it is.
+
+    All data passes through here, so this is also where a mask is refused.
+    """
     if not isinstance(data, torch.Tensor):
-        return data
-    if data.layout == torch.strided:
-        return to_numpy(data)
-    coo = data.to_sparse_coo().coalesce()
-    parts = to_numpy(coo.values()), tuple(to_numpy(coo.indices()))
+        check_unmasked(data, name)
+        return data.data if isinstance(data, np.ma.MaskedArray) else data
+    if data.layout == torch.strided or data.ndim != 2 or data.dense_dim():
+        return to_numpy(data.to_dense())
+    coo = data.detach().to_sparse_coo().coalesce()
+    # SciPy has no half precision, and scikit-learn's trees take no 64-bit indices.
+    values = coo.values().float() if coo.dtype == torch.float16 else coo.values()
+    indices = coo.indices().int() if max(coo.shape) < 2**31 else coo.indices()
+    parts = to_numpy(values), tuple(to_numpy(indices))
     return sparse.csr_array(parts, shape=tuple(coo.shape))
+
+
+def has_mask(data: Any) -> bool:
+    """Say whether a NumPy mask hides anything in an array, or in a list of rows."""
+    rows = data if isinstance(data, list | tuple) else [data]
+    return any(
+        np.ma.is_masked(row) for row in rows if isinstance(row, np.ma.MaskedArray)
+    )
+
+
+def check_unmasked(data: Any, name: str) -> None:
+    """Refuse a mask, which NumPy would drop, so that the values under it would count."""
+    if has_mask(data):
+        raise ValueError(
+            f"{name} has masked entries, but a mask cannot be honoured here. Drop those "
+            "rows, or say what the entries are with .filled(value): NaN for a missing "
+            "feature, or 0 for a weight."
+        )
 
 
 def check_numeric_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
@@ -48,24 +75,19 @@ def check_numeric_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> 
     ):
         _check_range(X)
         return X
-    try:
+    X = from_torch(X, "X")
+    check_no_dates(X, "X")
+    with naming_bad_columns(X, "X"):
         X = validate_data(
             estimator,
-            from_torch(X),
+            X,
             reset=reset,
             skip_check_array=bool(is_ready),
             accept_sparse="csr",
-            dtype=_DTYPES,
+            dtype=np.int64 if _holds_integers(X) else _DTYPES,
             ensure_all_finite=False,
             allow_nd=True,
         )
-    except ValueError as error:
-        if "could not convert string" not in str(error):
-            raise
-        raise ValueError(
-            f"X holds text ({error}), but this model needs numbers. Encode it first, "
-            "for instance with OneHotEncoder in a ColumnTransformer."
-        ) from error
     if X.ndim > 2 and not get_tags(estimator).input_tags.three_d_array:
         raise ValueError(
             f"X has shape {X.shape}, but this model needs two dimensions. Use "
@@ -77,9 +99,26 @@ def check_numeric_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> 
     return X
 
 
+def _holds_integers(X: Any) -> bool:
+    """Say whether X has integers, which may be token ids, but no NumPy type for them."""
+    if hasattr(X, "columns"):
+        if not all("int" in str(dtype).lower() for dtype in set(X.dtypes)):
+            return False
+        if hasattr(X, "sparse"):
+            return False
+    elif not (
+        isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype("O")
+    ):
+        return False
+    values = np.asarray(X)
+    if values.dtype == object and all(isinstance(v, Integral) for v in values.flat):
+        values = np.array(values.tolist())
+    return values.dtype.kind in "iu" and np.can_cast(values.dtype, np.int64)
+
+
 def check_raw_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
     """Return X ready to be indexed by row; a wrapped model checks the values itself."""
-    (X,) = indexable(from_torch(X))
+    (X,) = indexable(from_torch(X, "X"))
     if getattr(X, "ndim", 2) == 1 and np.asarray(X[:0]).dtype.kind in "biuf":
         raise ValueError(
             "Expected 2D array, got 1D array instead. Reshape your data with "
@@ -123,10 +162,13 @@ def as_floats(
     name: str, values: Any, must: str = "hold numbers only"
 ) -> NDArray[np.float64]:
     """Return numbers as an array, which may be the one given."""
+    values = from_torch(values, name)
+    check_no_dates(values, name)
     try:
-        return np.asarray(from_torch(values), dtype=np.float64)
+        with naming_bad_columns(values, name):
+            return np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must {must}: {error}.") from error
+        raise ValueError(f"{name} must {must}: {str(error).rstrip('.')}.") from error
 
 
 def check_probabilities(name: str, low: float, high: float, cure: str = "") -> None:

@@ -11,6 +11,10 @@ from sklearn.utils import column_or_1d
 
 from .._caller import warn
 from .features import from_torch
+from .weights import check_length
+
+# A long tail has many classes of one row, but they are not nearly all of the rows.
+_FEW_CLASSES, _MOST_ALONE = 50, 0.9
 
 
 def check_labels(y: Any, name: str = "y") -> NDArray[Any]:
@@ -19,7 +23,7 @@ def check_labels(y: Any, name: str = "y") -> NDArray[Any]:
         raise ValueError(
             f"This requires {name} to be passed, but the target y is None."
         )
-    y = from_torch(y)
+    y = from_torch(y, name)
     if sparse.issparse(y):
         raise TypeError(f"{name} is sparse; pass a dense vector of class labels.")
     # NumPy would turn the NaN or the 1 in a list of strings into a string.
@@ -29,6 +33,11 @@ def check_labels(y: Any, name: str = "y") -> NDArray[Any]:
     if labels.dtype == object:
         labels = _from_objects(labels, name)
     labels = np.asarray(column_or_1d(labels, input_name=name, warn=True))
+    if labels.dtype.kind in "mM":
+        raise ValueError(
+            f"Unknown label type: {name} holds dates or durations. If they are the "
+            "classes, pass them as strings."
+        )
     if labels.dtype.kind == "f":
         if not np.isfinite(labels).all():
             raise ValueError(f"Input {name} contains NaN or infinity. Drop those rows.")
@@ -38,6 +47,29 @@ def check_labels(y: Any, name: str = "y") -> NDArray[Any]:
                 "scores, probabilities or a regression target."
             )
     return labels
+
+
+def weighted_labels(y: Any, weight: NDArray[np.float64]) -> NDArray[Any]:
+    """Return checked labels, where a row of weight 0 has that of a row with weight.
+
+    Such a row then brings no class of its own, and is as good as absent.
+    """
+    labels = check_labels(y)
+    check_length("y", len(labels), len(weight))
+    if weight.all():
+        return labels
+    return np.where(weight > 0, labels, labels[[weight.argmax()]])
+
+
+def check_not_ids(sizes: NDArray[Any]) -> None:
+    """Refuse classes of these numbers of rows, if nearly every row has its own."""
+    alone = np.count_nonzero(sizes == 1)
+    if alone > max(_FEW_CLASSES, _MOST_ALONE * sizes.sum()):
+        raise ValueError(
+            f"y has {len(sizes):,} different values in {sizes.sum():,} rows, so it looks "
+            "like an id column or a regression target. It must hold classes, which "
+            "recur."
+        )
 
 
 def _from_objects(labels: NDArray[Any], name: str) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from .._tensors import row_blocks
+from .columns import check_no_dates, naming_bad_columns
 from .features import (
     Matrix,
     canonical_csr,
@@ -37,16 +38,21 @@ def check_label_matrix(Y: Any, name: str = "Y") -> LabelMatrix:
     if Y is None:
         raise ValueError("This requires y to be passed, but the target y is None.")
     names = np.array(list(Y.columns), dtype=object) if hasattr(Y, "columns") else None
-    Y = from_torch(Y)
-    is_sparse = sparse.issparse(Y)
+    Y = from_torch(Y, name)
+    # SciPy would read the cells that a sparse frame leaves out as 0, whatever they are.
+    if hasattr(Y, "columns") and hasattr(Y, "sparse"):
+        fills = np.array([dtype.fill_value for dtype in Y.dtypes])
+        Y = Y.sparse.to_dense() if fills.any() else Y.sparse.to_coo()
     try:
-        Y = check_array(
-            Y,
-            accept_sparse=True,
-            ensure_2d=False,
-            ensure_all_finite=False,
-            input_name=name,
-        )
+        check_no_dates(Y, name)
+        with naming_bad_columns(Y, name):
+            Y = check_array(
+                Y,
+                accept_sparse=True,
+                ensure_2d=False,
+                ensure_all_finite=False,
+                input_name=name,
+            )
     except (TypeError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise ValueError(f"{name} is not a label matrix ({reason}). {_CURE}") from error
@@ -54,7 +60,7 @@ def check_label_matrix(Y: Any, name: str = "Y") -> LabelMatrix:
         raise ValueError(
             f"{name} has shape {Y.shape}, so is not a label matrix. {_CURE}"
         )
-    if is_sparse:
+    if is_sparse := sparse.issparse(Y):
         Y = canonical_csr(sparse.csr_array(Y))
         values = set(_distinct(Y.data)) | ({0} if Y.nnz < math.prod(Y.shape) else set())
         parts = [sparse.csr_array((Y.data == 1, Y.indices, Y.indptr), Y.shape)]

@@ -114,7 +114,7 @@ def check_single_items(X: Any, item_shape: tuple[int, ...]) -> Matrix:
 
 
 def _with_shape(X: Any) -> Any:
-    X = from_torch(X)
+    X = from_torch(X, "X")
     return X if hasattr(X, "shape") else np.asarray(X)
 
 

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
+from .classes import class_target
 from .features import Matrix, canonical_csr, check_probabilities, from_torch
-from .labels import check_labels, distinct_labels
+from .labels import check_labels
 from .multilabel import LabelMatrix, check_label_matrix
+from .weights import check_sample_weight
 
 
 class RankedTarget(NamedTuple):
@@ -36,7 +38,7 @@ def check_k(k: Any, n_labels: int | None = None) -> int:
 
 def check_label_scores(scores: Any, name: str, *, probabilities: bool) -> Matrix:
     """Return a finite array or canonical CSR array with a column for each label."""
-    scores = check_array(from_torch(scores), accept_sparse="csr", input_name=name)
+    scores = check_array(from_torch(scores, name), accept_sparse="csr", input_name=name)
     if sparse.issparse(scores):
         scores = canonical_csr(sparse.csr_array(scores))
     values = scores.data if sparse.issparse(scores) else scores
@@ -76,9 +78,9 @@ def is_vector(y: Any) -> bool:
     return len(_shape(y)) == 1
 
 
-def check_ranked_target(y: Any, k: int) -> RankedTarget:
+def check_ranked_target(y: Any, k: int, sample_weight: Any = None) -> RankedTarget:
     """Read a label matrix, or for k = 1 a vector or a dense column of classes."""
-    y = from_torch(y)
+    y = from_torch(y, "y")
     if not (y is None or is_vector(y) or is_dense_column(y)):
         labels = check_label_matrix(y)
         return RankedTarget(labels, np.arange(labels.matrix.shape[1]), True)
@@ -88,12 +90,9 @@ def check_ranked_target(y: Any, k: int) -> RankedTarget:
             f"y has one class for each row, so predict could not return k={k} of them. "
             "Use k=1, or pass a 0/1 matrix with a column for each label."
         )
-    classes = np.array(distinct_labels(y), dtype=y.dtype)
-    if len(classes) == 1:
-        raise ValueError(
-            f"y has only one class ({classes[0]}). Training needs two or more."
-        )
-    return RankedTarget(LabelMatrix(one_hot(y, classes), None, False), classes, False)
+    classes, codes, _ = class_target(y, check_sample_weight(sample_weight, len(y)))
+    matrix = one_hot(classes[codes], classes)
+    return RankedTarget(LabelMatrix(matrix, None, False), classes, False)
 
 
 def is_dense_column(y: Any) -> bool:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 from torch import Tensor
 
 from .._tensors import to_tensor
+from .columns import check_no_dates, naming_bad_columns
 from .features import Matrix, from_torch
 from .folds import Rows
 from .labels import check_labels
@@ -113,13 +114,13 @@ def check_sequences(data: Any, name: str) -> tuple[list[Any], Rows]:
     """Return X or y as a list of sequences, and their lengths."""
     if data is None:
         raise ValueError(f"This requires {name} to be passed, but {name} is None.")
-    data = from_torch(data)
+    data = from_torch(data, name)
     is_table = hasattr(data, "columns") or sparse.issparse(data)
     if is_table or not isinstance(data, Iterable) or isinstance(data, str | Mapping):
         raise TypeError(
             f"{name} must be a list of sequences; got {type(data).__name__}."
         )
-    sequences = [from_torch(sequence) for sequence in data]
+    sequences = [from_torch(sequence, name) for sequence in data]
     for i, sequence in enumerate(sequences):
         if not isinstance(sequence, Sized) or isinstance(
             sequence, str | bytes | Mapping
@@ -161,6 +162,11 @@ def stack_tokens(owner: BaseEstimator, sequences: Sequence[Any], *, reset: bool)
             continue
         try:
             part = sequence if sparse.issparse(sequence) else np.asarray(sequence)
+            if hasattr(sequence, "columns"):
+                check_no_dates(sequence, "it")
+                if part.dtype == object:
+                    with naming_bad_columns(sequence, "it"):
+                        part = part.astype(np.float64)
             if part.ndim < 2:
                 raise ValueError(
                     "it must have a row of features for each token. X is a list of such "

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .features import Matrix, dense
+from .features import Matrix, check_unmasked, dense
 
 
 def in_feature_order(name: str, values: Any, features: NDArray[Any] | None) -> Any:
     """Put a dict or a pandas Series with names in the order of the features."""
+    check_unmasked(values, name)
     labels = list(values.keys()) if hasattr(values, "keys") else []
     if not isinstance(values, dict) and not any(isinstance(k, str) for k in labels):
         if labels != sorted(labels):

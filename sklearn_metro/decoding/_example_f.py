@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._caller import isolated
 from .._inputs.features import check_probabilities
-from .._tensors import row_blocks, to_numpy
+from .._tensors import block_values, row_blocks, to_numpy
 from ..metrics._base import Metric
 from ..metrics._linear_fractional import FBeta, Jaccard
 
@@ -79,8 +79,13 @@ def general_f_maximizer(
 def best_sets(joint: Tensor, nothing: Tensor, beta: float) -> Tensor:
     """Return the best sets as booleans; ``nothing`` is the value of the empty one."""
     square = FBeta(beta).beta ** 2
-    blocks = row_blocks(len(joint), _BLOCK_VALUES // joint[0].numel())
+    blocks = _blocks(joint, joint[0].numel())
     return torch.cat([_maximize(joint[b], nothing[b], square) for b in blocks])
+
+
+def _blocks(rows: Tensor, values_per_row: int) -> list[slice]:
+    size = block_values(_BLOCK_VALUES, rows.device) // values_per_row
+    return row_blocks(len(rows), size)
 
 
 def _probabilities(name: str, values: Any) -> Tensor:
@@ -160,7 +165,7 @@ def independent_maximizer(
 ) -> Tensor:
     """Return the best sets if the labels are independent: always the most probable."""
     sets = []
-    for rows in row_blocks(len(marginals), _BLOCK_VALUES // (40 * marginals.shape[1])):
+    for rows in _blocks(marginals, 40 * marginals.shape[1]):
         p, order = (
             marginals[rows].clamp(max=1).sort(dim=1, descending=True, stable=True)
         )
@@ -186,7 +191,7 @@ def exhaustive_maximizer(
         (1 - truth) @ (1 - guess),
     )
     scores = metric(*cells, zero_division=zero_division)
-    blocks = row_blocks(len(probabilities), _BLOCK_VALUES // len(sets))
+    blocks = _blocks(probabilities, len(sets))
     return torch.cat([sets[_first_best(probabilities[b] @ scores)] for b in blocks])
 
 

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 from torch import Tensor
 
+from .._inputs.strays import without_strays
+from .._tensors import to_numpy
 from ..metrics._classes import ClassMetric
 
 # The width of a boundary, as a share of the mean lead of a row's best score.
@@ -19,7 +21,8 @@ _STEP = 2.0
 def score_spread(scores: Tensor, weight: Tensor) -> float:
     """Return the mean lead of each row's best score over its second."""
     first, second = scores.topk(2, dim=1).values.double().T
-    return float((first - second) @ weight / weight.sum())
+    leads, counts = to_numpy(first - second), to_numpy(weight)
+    return float(without_strays(leads, counts) @ counts / counts.sum())
 
 
 def best_offsets(

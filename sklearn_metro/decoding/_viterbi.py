@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._caller import isolated
 from .._chain import best_chain, chain_score, token_mask
 from .._inputs.features import from_torch
-from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor
+from .._tensors import DeviceLike, resolve_device, to_numpy, to_tensor, widest_float
 
 
 @isolated
@@ -52,8 +52,7 @@ def viterbi(
     """
     where = resolve_device(device)
     values = np.asarray(from_torch(scores))
-    single = values.dtype == np.float32 or where.type == "mps"
-    dtype = torch.float32 if single else torch.float64
+    dtype = torch.float32 if values.dtype == np.float32 else widest_float(where)
     tokens = to_tensor(values, dtype, where)
     pairs = to_tensor(np.asarray(from_torch(transitions)), dtype, where)
     counts = None if lengths is None else to_tensor(np.asarray(from_torch(lengths)))

@@ -319,7 +319,15 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
                     required=self.router_input == "all",
                 )
             folds = folds_within(folds, rows, len(truth), seed)
-            log = Log(truth[rows], prediction, answers, features, weight[rows], folds)
+            log = Log(
+                truth[rows],
+                prediction,
+                answers,
+                features,
+                weight[rows],
+                folds,
+                list(experts.models),
+            )
             fitted, least_price, held_out = fit_router(
                 router,
                 replace(task, y=truth[rows]),

@@ -270,7 +270,9 @@ class MacroAtKClassifier(LabelEstimator):
         self : object
             The fitted estimator. If fitting fails, it is left as it was.
         """
-        given, self.classes_, self.multilabel_ = check_ranked_target(y, self.k)
+        given, self.classes_, self.multilabel_ = check_ranked_target(
+            y, self.k, sample_weight
+        )
         labels, self.label_names_, self.sparse_output_ = given
         if not self.multilabel_ and is_frozen(self.estimator):
             labels = self._with_frozen_classes(labels)

@@ -19,7 +19,6 @@ from .._fitting.label_calibration import (
     calibrate_each_label,
 )
 from .._fitting.labels import recalibrate
-from .._inputs.memory import check_memory
 from .._inputs.seeds import RandomStateLike
 from .._methods.label_sets.search import decoding_obstacle
 from .._methods.level.binary import LevelSearch, threshold_tuner
@@ -263,9 +262,9 @@ class MMOClassifier(LabelSetEstimator):
         folds = self._label_folds(model, task, labels, groups, self.n_labels_)
         fitter = self._fitter(model, task, folds, refit=plan.refit)
         # The counts at every threshold take several times the scores' own memory.
-        check_memory(
-            4 * fitter.bytes_for(self.n_labels_),
-            f"Tuning {self.n_labels_:,} labels on {len(task.weight):,} rows",
+        fitter.check_memory(
+            4 * self.n_labels_,
+            f"Tuning {self.n_labels_:,} labels",
             "Hold out fewer rows, as with cv=0.1, or use MacroAtKClassifier.",
         )
 

@@ -22,7 +22,7 @@ from .._fitting.cross_fit import refit_if_cheap
 from .._fitting.out_of_fold import export
 from .._fitting.path import tune_penalty
 from .._inputs.folds import Fold
-from .._inputs.labels import check_known_labels, check_labels
+from .._inputs.labels import check_known_labels, weighted_labels
 from .._inputs.pair_names import check_item_names, check_pair_names
 from .._inputs.pairs import (
     DISTANCES,
@@ -34,15 +34,18 @@ from .._inputs.pairs import (
     winner_classes,
 )
 from .._inputs.seeds import RandomStateLike
-from .._inputs.weights import check_length, check_sample_weight
+from .._inputs.strays import without_strays
+from .._inputs.weights import check_sample_weight
 from .._methods.ranking import pair_accuracy, ranking_objective
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss
 from ..losses._names import get_loss
 from ..losses._preference import has_link, win_probability
 from ..models._base import Blend
+from ..models._objectives import Task
 from ..models._pairs import PairModel
 from ..models._resolve import USE_OUR_MODEL, blend_scores, require, resolve_model
+from ..models._values import reads_token_ids
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 
 
@@ -235,21 +238,26 @@ default="cosine"
             )
         device = self._check_model(model, sample_weight)
 
-        labels, items = check_labels(y), check_items(self, X)
+        items = check_items(self, X)
         check_pair_names(getattr(self, "feature_names_in_", ()))
-        check_length("y", len(labels), items.shape[0] // 2)
+        weight = check_sample_weight(sample_weight, items.shape[0] // 2)
+        labels = weighted_labels(y, weight)
         self.classes_ = winner_classes(labels)
+        if reads_token_ids(model, Task(items, weight.repeat(2))):
+            self._check_distance_of_ids()
+        else:
+            items = without_strays(items, weight.repeat(2))
         # From here on each winner comes first, so the order in X cannot matter.
         pairs = Pairs(items, lead=labels == self.classes_[1])
         task = self._task(pairs, sample_weight, device)
-        task, weight = replace(task, labels=np.ones(len(pairs), bool)), task.weight
+        task = replace(task, labels=np.ones(len(pairs), bool))
         # The link from leads to probabilities must stay the one that was trained.
         self._loss_, self._distance_, self._margin_ = (
             self.loss,
             self.distance,
             self.margin,
         )
-        distance = self._distances(pairs, pair_distance)
+        distance = without_strays(self._distances(pairs, pair_distance), weight)
         mean = float(np.average(distance, weights=weight))
         self.margin_scale_ = self.margin / mean if mean > 0 else 0.0
 
@@ -374,12 +382,21 @@ default="cosine"
         float
             The weighted accuracy.
         """
-        leads, labels = self.decision_function(X), check_known_labels(y, self.classes_)
-        check_length("y", len(labels), len(leads))
+        leads = self.decision_function(X)
         weight = check_sample_weight(sample_weight, len(leads))
+        labels = check_known_labels(weighted_labels(y, weight), self.classes_)
         return pair_accuracy(
             np.where(labels == self.classes_[1], leads, -leads), weight
         )
+
+    def _check_distance_of_ids(self) -> None:
+        if self.margin and self.distance in ("cosine", "euclidean"):
+            raise ValueError(
+                f"X holds token ids for an embedding, and distance={self.distance!r} "
+                "between ids says nothing about the items. Use distance='uniform', "
+                "distance='precomputed' with pair_distance from embeddings, a function "
+                "that is made for ids, or margin=0."
+            )
 
     def _distances(self, pairs: Pairs, pair_distance: Any) -> NDArray[np.float64]:
         if pair_distance is not None:

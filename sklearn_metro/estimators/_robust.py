@@ -19,6 +19,7 @@ from .._fitting.path import tune_penalty
 from .._inputs.classes import class_target
 from .._inputs.features import Matrix
 from .._inputs.seeds import RandomStateLike
+from .._inputs.strays import without_strays
 from .._inputs.threat import (
     check_within_limits,
     in_feature_order,
@@ -288,7 +289,11 @@ class RobustClassifier(BlendClassifier):
             require(model, "input_gradients", asker + "is for networks", cure)
             return self.loss
         if self.loss == "auto":
-            return RhoMargin() if model._can.exact_margins else SmoothAdversarialLoss()
+            if model._can.exact_margins:
+                return RhoMargin()
+            cure = "Note that epsilon is in the units that the model reads."
+            require(model, "input_gradients", "The rows are attacked in training", cure)
+            return SmoothAdversarialLoss()
         loss = get_loss(self.loss)
         cure = "For a network, use loss='auto' or a SmoothAdversarialLoss."
         require(model, "exact_margins", asker + "is taken of the worst margin", cure)
@@ -314,7 +319,7 @@ class RobustClassifier(BlendClassifier):
                     "the units of X, pass epsilon=1."
                 )
             flat = X if X.ndim == 2 else X.reshape(len(X), -1)
-            units *= feature_moments(flat, weight).std
+            units *= feature_moments(without_strays(flat, weight), weight).std
         self.epsilon_, self.feature_budgets_ = epsilon, units.reshape(shape)
         self.norm_ = "inf" if ball._order == math.inf else int(ball._order)
         self.feature_limits_ = None

@@ -200,6 +200,7 @@ class SurrogateClassifier(BlendClassifier):
             task,
             labels=target.codes == 1 if has_one_score(loss, target) else None,
             classes=target.classes,
+            y=target.codes,
             monitor=partial(accuracy, target),
         )
 

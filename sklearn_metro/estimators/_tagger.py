@@ -27,7 +27,7 @@ from .._inputs.sequences import (
 )
 from .._inputs.token_features import holds_named_features, vectorize
 from .._inputs.weights import check_sample_weight
-from .._tensors import CPU, DeviceLike, to_numpy, to_tensor
+from .._tensors import CPU, DeviceLike, take, to_numpy, to_tensor
 from ..losses import LinearCore
 from ..losses._names import loss_name
 from ..models._base import Blend, Model
@@ -335,7 +335,7 @@ class SequenceTagger(ModelEstimator):
                 )
             padded = layout.pad(to_tensor(scores - best, torch.float32, device))
             tags = best_chain(padded, transitions, layout.mask)
-            codes[layout.tokens] = to_numpy(tags.take(layout.slots))
+            codes[layout.tokens] = to_numpy(take(tags, layout.slots))
         return np.asarray(self.classes_[codes])
 
     def __sklearn_tags__(self) -> Tags:

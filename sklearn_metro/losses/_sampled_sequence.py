@@ -7,10 +7,9 @@ from torch import Tensor
 
 from .._chain import chain_score, pair_scores
 from .._tensors import take
-from ._margin import MarginLoss
+from ._margin import FAR, MarginLoss
 from ._names import get_loss
-from ._reduction import reduce_rows
-from ._sequence import check_chains
+from ._sequence import Chains, check_chains, reduce_chains
 
 
 def single_site_loss(
@@ -36,9 +35,10 @@ def single_site_loss(
     Parameters
     ----------
     scores : Tensor of shape (n_sequences, length, n_tags)
-        Each token's score for each tag.
+        Each token's score for each tag; ``-inf`` forbids it.
     transitions : Tensor of shape (n_tags, n_tags)
-        ``transitions[a, b]`` is added wherever the tag ``b`` follows ``a``.
+        ``transitions[a, b]`` is added wherever the tag ``b`` follows ``a``; ``-inf``
+        forbids that.
     tags : Tensor of shape (n_sequences, length)
         The true tags, as indices.
     lengths : Tensor of shape (n_sequences,), default=None
@@ -61,7 +61,8 @@ def single_site_loss(
     -------
     Tensor
         A scalar, or of shape (n_sequences,) for "none"; in float32 at least.
-        An empty sequence has the loss 0.
+        An empty sequence has the loss 0. One whose true tags are forbidden has an
+        infinite loss, and no gradient.
 
     Examples
     --------
@@ -72,7 +73,8 @@ def single_site_loss(
     >>> single_site_loss(scores, transitions, torch.tensor([[0, 1, 2]]))
     tensor(2.7154)
     """
-    scores, transitions, tags, mask = check_chains(scores, transitions, tags, lengths)
+    chains, impossible = check_chains(scores, transitions, tags, lengths)
+    scores, transitions, tags, mask = chains
     n_tags = len(transitions)
     if n_negatives is not None:
         _check_count("n_negatives", n_negatives)
@@ -92,7 +94,7 @@ def single_site_loss(
     sites = site_scores(scores, transitions, tried, tags[..., None], mask)
     values = get_loss(loss)(sites[..., :1] - sites[..., 1:]) * weights
     losses = values.sum(2).where(mask, 0).sum(1)
-    return reduce_rows(losses, sample_weight, reduction)
+    return reduce_chains(losses, impossible, sample_weight, reduction)
 
 
 def candidates(
@@ -145,14 +147,16 @@ def structured_linear_core_loss(
     of ``sim(a, tags) * loss(h(a) - h(b))`` over all pairs of different chains. The
     estimate is unbiased for it over ``n_tags ** (2 * length - 1)``, a factor that would
     overflow. The loss never sees two true tags side by side, so it cannot learn the
-    transitions: to train a tagger, use :func:`single_site_loss`.
+    transitions: to train a tagger, use :func:`single_site_loss`. A pair with a forbidden
+    chain counts as 0, so where most chains are forbidden, few of the draws count.
 
     Parameters
     ----------
     scores : Tensor of shape (n_sequences, length, n_tags)
-        Each token's score for each tag.
+        Each token's score for each tag; ``-inf`` forbids it.
     transitions : Tensor of shape (n_tags, n_tags)
-        ``transitions[a, b]`` is added wherever the tag ``b`` follows ``a``.
+        ``transitions[a, b]`` is added wherever the tag ``b`` follows ``a``; ``-inf``
+        forbids that.
     tags : Tensor of shape (n_sequences, length)
         The true tags, as indices.
     lengths : Tensor of shape (n_sequences,), default=None
@@ -176,37 +180,55 @@ def structured_linear_core_loss(
     -------
     Tensor
         A scalar, or of shape (n_sequences,) for "none"; in float32 at least.
-        An empty sequence has the loss 0.
+        An empty sequence has the loss 0. One whose true tags are forbidden has an
+        infinite loss, and no gradient.
 
     References
     ----------
     M. Mohri and Y. Zhong, arXiv:2604.27742v1, section 5. Its Algorithm 1 gives the
     loss ``h(b) - h(a)``; the sign here is that of its definition.
     """
-    scores, transitions, tags, mask = check_chains(scores, transitions, tags, lengths)
+    chains, impossible = check_chains(scores, transitions, tags, lengths)
+    scores, transitions, tags, mask = chains
     _check_count("n_draws", n_draws)
-    if not transitions.isfinite().all():
-        raise ValueError(
-            "transitions must be finite, since the chains are drawn uniformly and may "
-            "take any of them."
-        )
     phi, true, present = get_loss(loss), tags[..., None], mask[..., None]
     shape = 2, *tags.shape, n_draws
     a, b = torch.randint(
         len(transitions), shape, generator=generator, device=tags.device
     )
-    h_a, h_b = (chain_score(scores, transitions, chain, mask) for chain in (a, b))
-    margins = (h_a - h_b)[:, None]
+    # Each forbidden term is counted apart, since sums with it would lose the others.
+    forbidden = [part <= -FAR for part in (scores, transitions)]
+    allowed = (
+        scores.masked_fill(forbidden[0], 0),
+        transitions.masked_fill(forbidden[1], 0),
+    )
+    h_a, h_b = _pair_scores(Chains(*allowed, tags, mask), a, b, pinned)
+    values = phi(h_a - h_b)
+    if any(part.any() for part in forbidden):
+        counts = Chains(forbidden[0].long(), forbidden[1].long(), tags, mask)
+        n_in_a, n_in_b = _pair_scores(counts, a, b, pinned)
+        values = values.where(n_in_a + n_in_b == 0, 0)
     n_different = ((a != b) & present).sum(1, keepdim=True)
     if pinned:
-        margins = margins + site_scores(scores, transitions, true.expand_as(a), a, mask)
-        margins = margins - site_scores(scores, transitions, a, a, mask)
-        values = phi(margins) * (n_different - (a != b).long() + (true != b) > 0)
+        values = values * (n_different - (a != b).long() + (true != b) > 0)
     else:
-        values = phi(margins) * (n_different > 0) * (a == true) * len(transitions)
+        values = values * (n_different > 0) * (a == true) * len(transitions)
     totals: Tensor = values.where(present, 0).mean(2).sum(1)
     losses = totals / mask.sum(1).clamp(min=1)
-    return reduce_rows(losses, sample_weight, reduction)
+    return reduce_chains(losses, impossible, sample_weight, reduction)
+
+
+def _pair_scores(
+    chains: Chains, a: Tensor, b: Tensor, pinned: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the scores of both draws; if ``pinned``, with each tag of ``a`` made true."""
+    scores, transitions, tags, mask = chains
+    h_a, h_b = (chain_score(scores, transitions, c, mask)[:, None] for c in (a, b))
+    if pinned:
+        true = tags[..., None].expand_as(a)
+        h_a = h_a + site_scores(scores, transitions, true, a, mask)
+        h_a = h_a - site_scores(scores, transitions, a, a, mask)
+    return h_a, h_b
 
 
 def _check_count(name: str, value: int) -> None:

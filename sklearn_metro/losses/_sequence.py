@@ -1,6 +1,6 @@
 """The exact losses of a chain of tags: the conditional random field and the hinge."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,17 +8,31 @@ from torch.autograd.function import once_differentiable
 
 from .._chain import best_chain, chain_score, token_mask
 from ._comp_sum import in_full_precision
-from ._reduction import reduce_rows
+from ._margin import FAR
+from ._reduction import one_for_each_row, reduce_rows
 
 #: While the transitions lie this close together, products of their exponentials lose
 #: nothing in float32.
 NARROW = 30.0
 
 
+class Chains(NamedTuple):
+    """Scores and transitions of one precision, tags padded with 0, and the tokens' mask."""
+
+    scores: Tensor
+    transitions: Tensor
+    tags: Tensor
+    mask: Tensor
+
+
 def check_chains(
     scores: Tensor, transitions: Tensor, tags: Tensor, lengths: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return scores and transitions of one precision, tags padded with 0, and the mask."""
+) -> tuple[Chains, Tensor]:
+    """Return the chains, and which sequences have true tags that are forbidden.
+
+    Those are emptied. Elsewhere ``-FAR`` stands for ``-inf``: it counts as little, but
+    its differences and their gradients are not NaN.
+    """
     mask = token_mask(scores, transitions, lengths)
     if tags.shape != mask.shape or tags.is_floating_point():
         raise ValueError(
@@ -31,8 +45,26 @@ def check_chains(
             f"tags must lie from 0 to {len(transitions) - 1}. If the others are padding, "
             "pass lengths."
         )
-    scores = in_full_precision(scores).where(mask[..., None], 0)
-    return scores, transitions.to(scores.dtype), tags, mask
+    scores = in_full_precision(scores)
+    transitions = transitions.to(scores.dtype)
+    with torch.no_grad():
+        truth = chain_score(scores, transitions, tags[..., None], mask)
+    impossible = truth[:, 0].isneginf()
+    mask = mask & ~impossible[:, None]
+    scores = scores.where(mask[..., None], 0).clamp(min=-FAR)
+    return Chains(scores, transitions.clamp(min=-FAR), tags, mask), impossible
+
+
+def reduce_chains(
+    losses: Tensor, impossible: Tensor, sample_weight: Tensor | None, reduction: str
+) -> Tensor:
+    """Weigh and combine the losses; an impossible sequence's is infinite, if it counts."""
+    if sample_weight is not None:
+        weight = one_for_each_row("sample_weight", sample_weight, len(losses))
+        impossible = impossible & (weight > 0)
+    return reduce_rows(
+        losses.masked_fill(impossible, torch.inf), sample_weight, reduction
+    )
 
 
 def crf_loss(
@@ -54,9 +86,10 @@ def crf_loss(
     Parameters
     ----------
     scores : Tensor of shape (n_sequences, length, n_tags)
-        Each token's score for each tag.
+        Each token's score for each tag; ``-inf`` forbids it.
     transitions : Tensor of shape (n_tags, n_tags)
-        ``transitions[a, b]`` is added wherever the tag ``b`` follows ``a``.
+        ``transitions[a, b]`` is added wherever the tag ``b`` follows ``a``; ``-inf``
+        forbids that.
     tags : Tensor of shape (n_sequences, length)
         The true tags, as indices.
     lengths : Tensor of shape (n_sequences,), default=None
@@ -70,7 +103,8 @@ def crf_loss(
     -------
     Tensor
         A scalar, or of shape (n_sequences,) for "none"; in float32 at least.
-        An empty sequence has the loss 0.
+        An empty sequence has the loss 0. One whose true tags are forbidden has an
+        infinite loss, and no gradient.
 
     Examples
     --------
@@ -80,8 +114,8 @@ def crf_loss(
     >>> crf_loss(torch.zeros(1, 3, 2), torch.zeros(2, 2), tags).exp()
     tensor(8.)
     """
-    losses = _crf(*check_chains(scores, transitions, tags, lengths))
-    return reduce_rows(losses, sample_weight, reduction)
+    chains, impossible = check_chains(scores, transitions, tags, lengths)
+    return reduce_chains(_crf(*chains), impossible, sample_weight, reduction)
 
 
 def _crf(scores: Tensor, transitions: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
@@ -157,9 +191,10 @@ def structured_hinge_loss(
     Parameters
     ----------
     scores : Tensor of shape (n_sequences, length, n_tags)
-        Each token's score for each tag.
+        Each token's score for each tag; ``-inf`` forbids it.
     transitions : Tensor of shape (n_tags, n_tags)
-        ``transitions[a, b]`` is added wherever the tag ``b`` follows ``a``.
+        ``transitions[a, b]`` is added wherever the tag ``b`` follows ``a``; ``-inf``
+        forbids that.
     tags : Tensor of shape (n_sequences, length)
         The true tags, as indices.
     lengths : Tensor of shape (n_sequences,), default=None
@@ -173,7 +208,8 @@ def structured_hinge_loss(
     -------
     Tensor
         A scalar, or of shape (n_sequences,) for "none"; in float32 at least.
-        An empty sequence has the loss 0.
+        An empty sequence has the loss 0. One whose true tags are forbidden has an
+        infinite loss, and no gradient.
 
     Examples
     --------
@@ -183,8 +219,8 @@ def structured_hinge_loss(
     >>> structured_hinge_loss(torch.zeros(1, 3, 2), torch.zeros(2, 2), tags)
     tensor(3.)
     """
-    losses = hinge(*check_chains(scores, transitions, tags, lengths))
-    return reduce_rows(losses, sample_weight, reduction)
+    chains, impossible = check_chains(scores, transitions, tags, lengths)
+    return reduce_chains(hinge(*chains), impossible, sample_weight, reduction)
 
 
 def hinge(scores: Tensor, transitions: Tensor, tags: Tensor, mask: Tensor) -> Tensor:

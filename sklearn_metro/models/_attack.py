@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._inputs.features import Matrix, dense
-from .._tensors import row_blocks, to_numpy, to_tensor
+from .._tensors import block_values, row_blocks, to_numpy, to_tensor, widest_float
 from ..losses._adversarial import by_class
 from ..losses._ball import Ball
 from ._base import Blend
@@ -17,7 +17,8 @@ from ._base import Blend
 _N_RIVALS, _N_STEPS = 9, 20
 # In radii. The first steps can cross the ball, and the last ones settle.
 _LENGTHS = np.geomspace(1, 0.05, _N_STEPS).tolist()
-_BLOCK_ROWS, _BLOCK_VALUES = 512, 2**21
+# A row counts as so many values at least, for the activations that it leaves behind.
+_BLOCK_VALUES, _LEAST_WIDTH = 2**21, 2**12
 
 
 @torch.inference_mode(False)
@@ -30,7 +31,7 @@ def survives_attack(
     Projected gradient ascent is aimed at each of a row's strongest rivals in turn. It
     starts from the row itself, so it draws nothing, and rows do not affect each other.
     """
-    dtype = torch.float32 if device.type == "mps" else torch.float64
+    dtype = widest_float(device)
     weights = to_tensor(blend.weights, dtype, device)
     offset = to_tensor(blend.offset, dtype, device)
     members = [member._differentiable(offset) for member in blend.members]
@@ -40,7 +41,8 @@ def survives_attack(
         return by_class(sum(parts, offset))
 
     survives = np.zeros(len(codes), dtype=bool)
-    size = min(_BLOCK_ROWS, _BLOCK_VALUES // math.prod(X.shape[1:]))
+    width = max(math.prod(X.shape[1:]), len(offset), _LEAST_WIDTH)
+    size = block_values(_BLOCK_VALUES, device) // width
     for block in row_blocks(len(codes), size):
         rows = to_tensor(dense(X[block]), dtype, device)
         y = to_tensor(codes[block], torch.long, device)[:, None]

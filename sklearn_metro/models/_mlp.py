@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from .._compat import Interval, StrOptions
 from .._inputs.memory import check_memory
-from .._tensors import row_blocks, to_numpy, to_tensor
+from .._tensors import CPU, row_blocks, to_numpy, to_tensor
 from ._network._forward import Reader, Trained
 from ._network._trainer import AdamModel
 from ._objectives import Task
@@ -48,7 +48,8 @@ class MLPModel(AdamModel):
         the held-out loss has improved.
     mixed_precision : bool, default=False
         Whether the training steps compute in bfloat16, for a device that is faster at
-        it. The weights, the loss and all scoring keep their full precision.
+        it. The weights, the loss, all scoring and the product with a sparse X keep their
+        full precision.
 
     Attributes
     ----------
@@ -104,7 +105,7 @@ class MLPModel(AdamModel):
         self.n_iter_no_change = n_iter_no_change
         self.mixed_precision = mixed_precision
 
-    def _module(self, X: Any, n_outputs: int) -> nn.Module:
+    def _module(self, X: Any, n_outputs: int, device: torch.device) -> nn.Module:
         hidden = np.atleast_1d(self.hidden_layer_sizes).tolist()
         if not all(isinstance(width, int) and width > 0 for width in hidden):
             raise ValueError(
@@ -112,14 +113,17 @@ class MLPModel(AdamModel):
             )
         widths = [math.prod(X.shape[1:]), *hidden, n_outputs]
         # Each weight has a gradient, Adam's two moments, a running average and a best copy.
-        check_memory(
-            24 * sum(map(math.prod, pairwise(widths))),
-            f"A network with layers of {widths} units",
-            "Use smaller hidden_layer_sizes, or fewer features.",
-        )
+        # It is made on the CPU, and kept there in float64.
+        for where, n_bytes in {CPU: 12, device: 24}.items():
+            check_memory(
+                n_bytes * sum(map(math.prod, pairwise(widths))),
+                f"A network with layers of {widths} units",
+                "Use smaller hidden_layer_sizes, or fewer features.",
+                where,
+            )
         layers: list[nn.Module] = []
         for sizes in pairwise(widths):
-            layers += [nn.Linear(*sizes, dtype=torch.float32), nn.ReLU()]
+            layers += [_Linear(*sizes, dtype=torch.float32), nn.ReLU()]
         return nn.Sequential(*layers[:-1])
 
     def _reader(self, task: Task) -> Reader:
@@ -153,7 +157,8 @@ class MLPModel(AdamModel):
                 f"{len(self.coefs_[0])}."
             )
         scores = np.empty((X.shape[0], len(self.intercepts_[-1])))
-        for rows in row_blocks(len(scores), 1024):
+        widest = max(map(len, self.intercepts_))
+        for rows in row_blocks(len(scores), min(1024, 2**24 // widest)):
             values = X[rows] @ self.coefs_[0] + self.intercepts_[0]
             for coef, intercept in zip(
                 self.coefs_[1:], self.intercepts_[1:], strict=True
@@ -175,6 +180,16 @@ class MLPModel(AdamModel):
             return values
 
         return scores
+
+
+class _Linear(nn.Linear):
+    """A layer that multiplies sparse rows in float32: CUDA cannot in bfloat16."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.layout == torch.strided:
+            return super().forward(input)
+        with torch.autocast(input.device.type, enabled=False):
+            return torch.addmm(self.bias, input, self.weight.T)
 
 
 def _flatten(X: Any) -> Any:

@@ -22,6 +22,7 @@ from .._inputs.nested import transform, unwrap
 from .._inputs.weights import as_row_counts
 from ._base import Blend, Capabilities, Job, Model, Trainer
 from ._objectives import Task
+from ._values import trainer_of
 from ._wrapped._clones import seeded_copy
 from ._wrapped._keywords import resamples, weight_routes
 
@@ -131,7 +132,7 @@ class PipelineTrainer(Trainer[_State]):
         rows, position = np.concatenate(fold), np.zeros(len(task.weight), np.intp)
         position[rows] = np.arange(len(rows))
         weight = task.weight * np.isin(np.arange(len(position)), rows)
-        trainer = model._trainer(replace(task, X=X[position], weight=weight))
+        trainer = trainer_of(model, replace(task, X=X[position], weight=weight))
         return self._prepared.setdefault(key, _Prepared(steps, trainer))
 
     def fit(self, jobs: Sequence[Job]) -> list[_State]:

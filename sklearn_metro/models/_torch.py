@@ -105,7 +105,7 @@ class TorchModel(AdamModel):
         self.n_iter_no_change = n_iter_no_change
         self.mixed_precision = mixed_precision
 
-    def _module(self, X: Any, n_outputs: int) -> nn.Module:
+    def _module(self, X: Any, n_outputs: int, device: torch.device) -> nn.Module:
         is_module = isinstance(self.factory, nn.Module)
         module = None if is_module else self.factory(X.shape[1], n_outputs)
         if not isinstance(module, nn.Module):

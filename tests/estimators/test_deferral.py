@@ -290,7 +290,7 @@ def test_pos_label_names_a_class_of_y(classes):
     )
     system = TwoStageDeferral(model, abstain_cost=1, cv=2).fit(X, y)
     assert_array_equal(system.predict(X_NEW), model.fit(X, y).predict(X_NEW))
-    with pytest.raises(ValueError, match="pos_label=0 names labels"):
+    with pytest.raises(ValueError, match="pos_label names 0, which is not among"):
         system.set_params(estimator__pos_label=0).fit(X, y)
 
 

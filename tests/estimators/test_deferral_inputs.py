@@ -26,7 +26,7 @@ from sklearn_metro import TwoStageDeferral
 from sklearn_metro.decoding import route
 from sklearn_metro.losses import CompSumLoss, GeneralizedCrossEntropy
 from sklearn_metro.metrics import deferral_scorer
-from tests.deferral_data import specialists, tickets
+from tests.deferral_data import noisy, specialists, tickets
 
 X, Y, ANSWERS = specialists(missing=0.2)
 WIDE = np.column_stack([ANSWERS[:, 0], X, ANSWERS[:, 1]])
@@ -419,3 +419,48 @@ def test_an_instance_sets_the_exponent_of_gce():
     mild = gains(GeneralizedCrossEntropy(q=0.3))
     assert_array_equal(mild, gains(CompSumLoss("gce", q=0.3)))
     assert not np.allclose(mild, gains("gce"))
+
+
+def regional_log(n_samples, border):
+    """Return rows, an expert who is good on one side of a border, and that side."""
+    X, y, _ = noisy(n_samples)
+    at_home = X @ border > 0
+    is_right = np.random.default_rng(1).random(n_samples) < np.where(
+        at_home, 0.97, 0.55
+    )
+    return X, y, np.where(is_right, y, 1 - y)[:, None].astype(float), at_home
+
+
+@pytest.mark.filterwarnings("ignore:The router sends")
+@pytest.mark.parametrize("border", [[0, 1, 0], [0, 1, 1]])
+def test_an_expert_is_not_trusted_where_never_asked(border):
+    X, y, answers, at_home = regional_log(8000, border)
+    logged = np.where(at_home[:, None], answers, np.nan)
+    system = TwoStageDeferral(consultation_cost=0.05)
+    system.fit(X[:2000], y[:2000], expert_predictions=logged[:2000])
+    reached = system.score(X[2000:], y[2000:], expert_predictions=answers[2000:])
+    assert reached == pytest.approx(1 - system.report_["cost"][-1], abs=0.025)
+
+
+def test_a_router_that_cannot_keep_to_the_logged_region_warns():
+    X, y, answers, at_home = regional_log(2000, [0, 1, 0])
+    logged = np.where(at_home[:, None], answers, np.nan)
+    with pytest.warns(UserWarning, match="never logged on such rows"):
+        TwoStageDeferral().fit(X, y, expert_predictions=logged)
+
+
+def test_random_gaps_are_no_region():
+    X, y, answers, _ = regional_log(2000, [0, 1, 0])
+    answers[np.random.default_rng(2).random(2000) < 0.7] = np.nan
+    system = TwoStageDeferral().fit(X, y, expert_predictions=answers)
+    assert system.report_["cost"][-1] < 0.2
+
+
+def test_a_masked_answer_is_missing():
+    X, y, answers = specialists(missing=0.3)
+    masked = np.ma.array(np.nan_to_num(answers), mask=np.isnan(answers))
+    costs = [
+        TwoStageDeferral().fit(X, y, expert_predictions=each).report_["cost"]
+        for each in (answers, masked)
+    ]
+    np.testing.assert_allclose(*costs)

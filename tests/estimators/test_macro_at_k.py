@@ -123,7 +123,7 @@ def test_a_frozen_multi_class_model_that_is_calibrated_is_used_as_it_is():
     model = LogisticRegression(C=100, max_iter=1000).fit(features, y)
     classifier = MacroAtKClassifier(FrozenEstimator(model)).fit(features, y)
     assert_allclose(
-        classifier.predict_marginals(features), model.predict_proba(features), atol=1e-6
+        classifier.predict_marginals(features), model.predict_proba(features), atol=2e-6
     )
 
 

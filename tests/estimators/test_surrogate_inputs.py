@@ -70,13 +70,6 @@ def test_weights_equal_repeated_rows_with_many_classes(loss):
     assert_allclose(weighted.coef_, repeated.coef_, atol=1e-6)
 
 
-def test_a_class_without_weight_keeps_its_column_and_is_not_predicted():
-    fitted = SurrogateClassifier().fit(X, Y, Y != 1)
-    assert np.isfinite(fitted.decision_function(X)).all()
-    assert fitted.coef_.shape == (3, 4)
-    assert set(fitted.predict(X)) == {0, 2}
-
-
 def test_groups_reach_the_splitter():
     groups = np.arange(len(X)) % 7
     given = SurrogateClassifier(cv=list(GroupKFold(3).split(X, Y, groups))).fit(X, Y)

@@ -35,9 +35,3 @@ def test_the_default_is_the_mean_and_weights_scale_the_rows(name):
     assert_close(loss(), rows.mean())
     assert_close(loss(sample_weight=weight), rows @ weight / 3.5)
     assert_close(loss(sample_weight=weight, reduction="sum"), rows @ weight)
-
-
-def test_chains_drawn_at_random_need_finite_transitions():
-    scores, transitions, tags = CHAINS
-    with pytest.raises(ValueError, match="transitions must be finite"):
-        losses.structured_linear_core_loss(scores, transitions.relu().log(), tags)

@@ -99,6 +99,88 @@ def test_crf_is_exact_in_float32_where_scores_and_transitions_disagree(spread):
     )
 
 
+def forbidding(where):
+    """Return chains in which the tag 2 may follow only 1, or may not start; or both."""
+    scores, transitions, _, lengths = random_chains()
+    if where != "scores":
+        transitions[[0, 2], 2] = -torch.inf
+    if where != "transitions":
+        scores[:, 0, 1:] = -torch.inf
+    tags = torch.tensor([0, 1, 2, 0]).repeat(5, 1)
+    return scores.requires_grad_(), transitions.requires_grad_(), tags, lengths
+
+
+def allowed_chains(scores, transitions):
+    h = every_chain(scores.clamp(min=-1e9), transitions.clamp(min=-1e9))
+    return {chain: value for chain, value in h.items() if value > -1e8}
+
+
+anywhere = pytest.mark.parametrize("where", ["scores", "transitions", "both"])
+
+
+@anywhere
+@pytest.mark.parametrize(
+    ("loss", "definition"),
+    [(crf_loss, crf), (structured_hinge_loss, hinge), (single_site_loss, single_site)],
+)
+def test_forbidden_chains_are_left_out(loss, definition, where):
+    scores, transitions, tags, lengths = forbidding(where)
+    expected = torch.stack(
+        [
+            definition(allowed_chains(s[:n], transitions), tuple(y[:n].tolist()))
+            for s, y, n in zip(scores, tags, lengths, strict=True)
+        ]
+    )
+    values, inputs = (
+        loss(scores, transitions, tags, lengths=lengths),
+        (scores, transitions),
+    )
+    assert_close(values, expected)
+    assert_close(*(torch.autograd.grad(v.sum(), inputs) for v in (values, expected)))
+
+
+@anywhere
+@pytest.mark.parametrize("pinned", [False, True])
+def test_published_sampler_leaves_forbidden_chains_out(pinned, where, monkeypatch):
+    scores, transitions, _, _ = forbidding(where)
+    pairs = torch.tensor(list(product(range(3), repeat=6))).T.reshape(2, 1, 3, -1)
+    monkeypatch.setattr(torch, "randint", lambda *args, **kwargs: pairs)
+    mean = structured_linear_core_loss(
+        scores[:1, :3], transitions, TAGS, n_draws=3**6, pinned=pinned
+    )[0]
+    whole = published(allowed_chains(scores[0, :3], transitions), (0, 1, 2)) / 3**5
+    assert_close(mean, whole)
+    assert_close(
+        *(torch.autograd.grad(v, (scores, transitions)) for v in (mean, whole))
+    )
+
+
+@every_loss
+@anywhere
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_forbidden_true_tags_cost_infinity_and_spoil_nothing_else(loss, where, dtype):
+    scores, transitions, tags, lengths = forbidding(where)
+    tags[3, :2] = 2
+    batch = scores.to(dtype), transitions.to(dtype), tags
+    values = loss(*batch, lengths=lengths)
+    assert values[3] == torch.inf
+    assert values[[0, 1, 2, 4]].isfinite().all()
+    by_score, by_transition = torch.autograd.grad(values.sum(), batch[:2])
+    assert by_score.isfinite().all()
+    assert by_transition.isfinite().all()
+    assert not by_score[3].any()
+    weight = torch.tensor([1.0, 1, 1, 0, 1])
+    assert loss(*batch, lengths=lengths, sample_weight=weight)[3] == 0
+
+
+@pytest.mark.parametrize("name", ["logistic", "exponential", "hinge", "sigmoid"])
+def test_a_forbidden_rival_costs_nothing_under_any_margin_loss(name):
+    scores = torch.tensor([[[0, -torch.inf]]], requires_grad=True)
+    value = single_site_loss(scores, torch.zeros(2, 2), TAGS[:, :1], loss=name)
+    assert value == 0
+    assert not torch.autograd.grad(value, scores)[0].any()
+
+
 def test_worked_values():
     h = every_chain(SCORES[0], TRANSITIONS)
     assert published(h, (0, 1, 2)) == pytest.approx(418.142, abs=1e-3)

@@ -56,6 +56,36 @@ def test_both_get_the_model_of_one_process_with_twice_the_batch(ranks):
     assert_array_equal(ranks[0]["saved"], ranks[0]["scores"])
 
 
+IN_BFLOAT16 = """
+import pickle, sys
+from pathlib import Path
+import torch
+from accelerate import Accelerator
+from tests.production.two_processes import AcceleratedNet, X, classifier, y
+
+accelerator = Accelerator(cpu=True, mixed_precision="bf16")
+own, seen = accelerator.prepare(torch.nn.Linear(1, 1)), set()
+torch.nn.modules.module.register_module_forward_hook(
+    lambda layer, _, output: seen.add((layer.training, str(output.dtype)))
+)
+estimator = classifier(AcceleratedNet, accelerator=accelerator, unwrap_after_train=False)
+estimator = pickle.loads(pickle.dumps(estimator.fit(X, y)))
+estimator.predict(X)
+held = accelerator._models == [own], len(accelerator._optimizers)
+Path(sys.argv[1]).write_bytes(pickle.dumps((seen, held)))
+"""
+
+
+def test_bfloat16_is_for_training_steps_and_no_module_is_held(tmp_path):
+    pytest.importorskip("accelerate", reason="needs the accelerate extra")
+    # An accelerator's precision is global to its process.
+    command = [sys.executable, "-c", IN_BFLOAT16, tmp_path / "seen"]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    seen, held = pickle.loads((tmp_path / "seen").read_bytes())
+    assert seen == {(True, "torch.bfloat16"), (False, "torch.float32")}
+    assert held == (True, 0)
+
+
 def test_what_would_split_the_processes_is_refused_by_both(ranks):
     for seen in ranks:
         assert "different folds or seeds" in seen["seeds"]

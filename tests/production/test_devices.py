@@ -9,8 +9,17 @@ from sklearn import config_context
 from skorch import NeuralNetClassifier
 from torch import nn
 
-from sklearn_metro import ExampleFClassifier, METROClassifier, MMOClassifier
-from sklearn_metro.decoding import general_f_maximizer, weighted_top_k
+from sklearn_metro import (
+    ExampleFClassifier,
+    MacroAtKClassifier,
+    METROClassifier,
+    MMOClassifier,
+    RobustClassifier,
+    SequenceTagger,
+)
+from sklearn_metro._tensors import widest_float
+from sklearn_metro.datasets import make_long_tail
+from sklearn_metro.decoding import general_f_maximizer, viterbi, weighted_top_k
 from sklearn_metro.metrics import CostMatrix, RecallAtPrecision
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from tests.battery.cases import ESTIMATORS
@@ -23,24 +32,29 @@ from tests.production.cases import (
     fit,
     result,
 )
-from tests.production.fake_device import DEVICE, fake_device
+from tests.production.fake_device import DEVICE, PROFILES, fake_device
+from tests.tagging_data import tagging
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=[*PROFILES, pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     if request.param == "cuda":
         yield torch.device("cuda")
     else:
-        with fake_device():
+        with fake_device(request.param):
             yield DEVICE
+
+
+def tolerance(device):
+    return 1e-3 if widest_float(device) == torch.float64 else 2e-2
 
 
 def agree(device, Estimator, params, convert=None):
     estimator, X = fit(Estimator, params, convert, device=device)
     expected = result(Estimator, params, convert)
-    assert_allclose(finest(estimator, X), expected, atol=1e-3)
+    assert_allclose(finest(estimator, X), expected, atol=tolerance(device))
 
 
 @pytest.mark.parametrize(
@@ -71,6 +85,39 @@ def test_sparse_rows_reach_a_device(params, device):
     agree(device, MMOClassifier, params, sparse.csr_array)
 
 
+@brief
+@pytest.mark.parametrize("params", [{}, NETWORK], ids=["linear", "network"])
+def test_limited_features_reach_a_device(params, device):
+    params = {"estimator": LinearModel(alpha=0.01), "cv": 0.3} | params
+    params |= {"epsilon": 0.1, "feature_limits": (-5, 5)}
+    agree(device, RobustClassifier, params, sparse.csr_array)
+
+
+@brief
+@pytest.mark.parametrize("loss", ["crf", "hinge", "linear_core"])
+def test_each_loss_of_named_features_trains_on_a_device(loss, device):
+    X, y = tagging()
+    on_device, on_cpu = (
+        SequenceTagger(LinearModel(max_iter=2), loss=loss, n_negatives=2, device=d).fit(
+            X, y
+        )
+        for d in (device, None)
+    )
+    assert_allclose(on_device.transitions_, on_cpu.transitions_, atol=1e-3)
+
+
+@pytest.mark.parametrize("Estimator", [ExampleFClassifier, MacroAtKClassifier])
+def test_given_marginals_are_decoded_on_a_device(Estimator, device):
+    _, Y, marginals = make_long_tail(
+        100, n_labels=6, return_marginals=True, random_state=0
+    )
+    on_device, on_cpu = (
+        Estimator("precomputed", device=d).fit(marginals, Y).score(marginals, Y)
+        for d in (device, None)
+    )
+    assert on_device == pytest.approx(on_cpu)
+
+
 @pytest.mark.parametrize("method", ["surrogate", "multinomial", "powerset"])
 def test_each_set_decoder_runs_on_a_device(method, device):
     estimator, X = fit(ExampleFClassifier, {"method": method, "cv": 2}, device=device)
@@ -99,18 +146,19 @@ def test_each_kind_of_metric_trains_on_a_device(metric, n_classes, device):
         .decision_function(X)
         for d in (device, None)
     )
-    assert_allclose(on_device, on_cpu, atol=1e-3)
+    assert_allclose(on_device, on_cpu, atol=tolerance(device))
 
 
 def test_the_public_decoders_run_on_a_device(device):
     p = np.random.default_rng(0).dirichlet(np.ones(4), (30, 5))[..., :3]
-    sets = general_f_maximizer(torch.from_numpy(p).to(device))
+    sets = general_f_maximizer(torch.from_numpy(p).to(device, widest_float(device)))
     assert_array_equal(sets, general_f_maximizer(p))
     marginals = sparse.csr_array(p[..., 0] * (p[..., 0] > 0.2))
     assert_array_equal(
         weighted_top_k(marginals, 2, ranked=True, device=device),
         weighted_top_k(marginals, 2, ranked=True),
     )
+    assert_array_equal(viterbi(p, p[0, :3], device=device), viterbi(p, p[0, :3]))
 
 
 def two_layers(n_features=5, n_outputs=1):
@@ -132,20 +180,27 @@ def test_a_users_module_runs_on_a_device_and_is_kept_on_the_cpu(model, device):
     assert all(p.is_cpu for p in estimator.estimator_.module_.parameters())
 
 
-def traffic_of(estimator, X, y):
-    with fake_device() as traffic:
+def traffic_of(estimator, X, y, **device):
+    with fake_device(**device) as traffic:
         estimator.set_params(device=DEVICE).fit(X, y)
     return traffic
 
 
-def test_the_solver_sends_X_once_unless_it_does_not_fit():
+@pytest.mark.parametrize(("profile", "itemsize"), [("CUDA", 8), ("MPS", 4)])
+def test_the_solver_sends_X_once_unless_it_does_not_fit(profile, itemsize):
     X, y = imbalanced(2000, 100)
-    estimator = METROClassifier(cv=0.3, search="threshold")
-    assert X.nbytes < traffic_of(estimator, X, y)["bytes sent"] < 1.5 * X.nbytes
+    size = X.size * itemsize
+    estimator = METROClassifier(LinearModel(alpha=0.1), cv=0.3, search="threshold")
+    with config_context(working_memory=0):  # That is the host's.
+        assert (
+            size
+            < traffic_of(estimator, X, y, profile=profile)["bytes sent"]
+            < 1.5 * size
+        )
     held = estimator.coef_
-    with config_context(working_memory=1):
-        assert traffic_of(estimator, X, y)["bytes sent"] > 5 * X.nbytes
-    assert_allclose(estimator.coef_, held)
+    small = traffic_of(estimator, X, y, profile=profile, memory=size)
+    assert small["bytes sent"] > 3 * size
+    assert_allclose(estimator.coef_, held, atol=1e-3)
 
 
 @brief

@@ -1,5 +1,6 @@
 """Data that is larger than the working memory, and requests that cannot fit."""
 
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -194,5 +195,5 @@ def test_what_cannot_fit_under_a_cap_is_refused():
     assert len(errors) == 2
     for error in errors:
         assert "would need about" in error
-        assert "there are 2.0 GiB" in error
+        assert re.search(r"there are 1\.\d GiB of memory left", error)
         assert "cv=" in error or "estimator=" in error

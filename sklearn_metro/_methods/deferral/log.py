@@ -41,6 +41,8 @@ class Log(NamedTuple):
     features: Matrix | None
     weight: NDArray[np.float64]
     folds: Sequence[Fold]
+    #: The experts who were asked on every row. A gap in their answers is a refusal.
+    always_asked: Sequence[int] = ()
 
     @property
     def answers(self) -> Codes:
@@ -61,20 +63,31 @@ def folds_within(
     return dealt_folds(np.arange(len(rows)), part)
 
 
-def errors_and_costs(log: Log, error_cost: Table, seed: int) -> tuple[Table, Table]:
+def side_by_side(columns: Table, features: Matrix) -> Matrix:
+    """Return some columns and then the features, in the form of the features."""
+    floats = np.promote_types(features.dtype, np.float32)
+    if sparse.issparse(features):
+        return sparse.hstack([columns.astype(floats), features], "csr")
+    return np.hstack([columns, features], dtype=floats)
+
+
+def errors_and_costs(
+    log: Log, error_cost: Table, unlogged: NDArray[np.bool_], seed: int
+) -> tuple[Table, Table]:
     """Return the error (0 or 1) and its cost for the classifier and each expert.
 
     A missing answer gets its expected error and cost. To count it as wrong would starve
-    the experts of cases, and to drop its row would lose most of a sparse log.
+    the experts of cases, and to drop its row would lose most of a sparse log. Where a
+    row is of a kind that is ``unlogged`` for an expert, their answer counts as a guess.
     """
     answers, truth = log.answers, log.truth[:, None]
     seen = answers != MISSING
     errors, costs = (answers != truth).astype(float), error_cost[truth, answers]
     if seen.all():
         return errors, costs
-    chance = np.column_stack(
-        [errors[:, 0], _chance_of_error(log, errors[:, 1:], seen[:, 1:], seed)]
-    )
+    chance = _chance_of_error(log, errors[:, 1:], seen[:, 1:], seed)
+    chance = np.maximum(chance, unlogged * (1 - 1 / len(error_cost)))
+    chance = np.column_stack([errors[:, 0], chance])
     if_right, if_wrong = error_cost.diagonal(), _cost_if_wrong(log, error_cost)
     expected = chance * if_wrong[truth] + (1 - chance) * if_right[truth]
     return np.where(seen, errors, chance), np.where(seen, costs, expected)

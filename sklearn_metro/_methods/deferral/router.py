@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 from scipy.special import entr, softmax
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
+from ..._caller import warn
 from ..._fitting.cross_fit import CrossFit, CrossFitter, refit_if_cheap
 from ..._fitting.out_of_fold import export
 from ..._fitting.path import continue_from, tune_briefly
@@ -22,15 +22,16 @@ from ..._inputs.experts import MISSING
 from ..._inputs.features import Matrix
 from ..._inputs.folds import Rows
 from ..._tensors import CPU, to_numpy, to_tensor
-from ...decoding._routing import caution_price
+from ...decoding._routing import best_actions, caution_price
 from ...losses._comp_sum import CompSum
 from ...losses._deferral import rewards_of
 from ...models._base import Model
 from ...models._objectives import RowObjective, Task
 from ...models._resolve import blend_scores
 from .first_stage import Prediction, mean_scores
-from .log import WORTHWHILE, Log, Table, errors_and_costs
+from .log import WORTHWHILE, Log, Table, errors_and_costs, side_by_side
 from .price import Referrals
+from .region import unlogged_regions
 
 # A reward for every action keeps the best router, and gives the loss a minimum even if
 # some action never pays.
@@ -39,6 +40,8 @@ _LEAST_REWARD = 1e-4
 # heavy one is for a confidence that varies more between the folds than between the rows.
 _CONFIDENCE_PENALTIES = (1e-3, 1.0)
 _LEAST_STAKE = 0.05
+# The share of the rows that may go to an expert beyond their log without a warning.
+_STRAYING = 0.05
 
 
 class Router(NamedTuple):
@@ -97,30 +100,40 @@ def fit_router(
     seed: int,
 ) -> tuple[Router, float, Referrals]:
     """Return the router, the least price of deferring, and the held-out rows' fate."""
-    errors, costs = errors_and_costs(log, prices.error_cost, seed)
+    confidence = log.prediction.confidence(prices.error_cost)
+    unlogged = unlogged_regions(log, confidence, seed)
+    errors, costs = errors_and_costs(log, prices.error_cost, unlogged, seed)
     costs = prices.of_actions(costs)
-    task = replace(
-        task, X=log.prediction.confidence(prices.error_cost), weight=log.weight
-    )
+    task = replace(task, X=confidence, weight=log.weight)
     search = _RouterSearch(model, task, log, costs, seed)
     router, rows, gains = search.run(loss, setting == "score_based", router_input)
     gains, costs, weight = prices.open_gains(gains), costs[rows], log.weight[rows]
     errors = prices.with_abstention(errors[rows], np.nan)
     logged = prices.with_abstention(log.answers[rows] != MISSING, True)
     held_out = Referrals.of(gains, weight, errors, costs, logged)
-    return router, caution_price(gains, costs, weight), held_out
+    price = caution_price(gains, costs, weight)
+    _warn_beyond_the_log(best_actions(gains - price), unlogged[rows], weight)
+    return router, price, held_out
+
+
+def _warn_beyond_the_log(
+    actions: Rows, unlogged: NDArray[np.bool_], weight: NDArray[np.float64]
+) -> None:
+    """Warn if the router cannot keep the experts to the kinds of case that they saw."""
+    experts = 1 + np.arange(unlogged.shape[1])
+    shares = weight @ (unlogged & (actions[:, None] == experts)) / weight.sum()
+    if shares.sum() > _STRAYING:
+        warn(
+            f"The router sends {shares.sum():.0%} of the rows to an expert whose answers "
+            f"were never logged on such rows, above all to expert {shares.argmax() + 1}. "
+            "report_ counts those answers as guesses. Log some answers there, mark the "
+            "rows with available, or use a router that can tell them apart, such as "
+            "MLPModel() with router_input='all'."
+        )
 
 
 def _inputs(name: str, confidence: Table, features: Any) -> Matrix:
-    if name == "confidence":
-        return confidence
-    if sparse.issparse(features):
-        return sparse.hstack([confidence.astype(_floats(features)), features], "csr")
-    return np.hstack([confidence, features], dtype=_floats(features))
-
-
-def _floats(features: Matrix) -> Any:
-    return np.promote_types(features.dtype, np.float32)
+    return confidence if name == "confidence" else side_by_side(confidence, features)
 
 
 def _loss_after(loss: CompSum, scores: Tensor, targets: Tensor) -> Tensor:
@@ -180,7 +193,7 @@ class _RouterSearch:
         if router_input == "all" and not self._adds_up:
             return {"all": self._fit("all", frozen)}
         first = self._fit("confidence", frozen)
-        if self._log.features is None:
+        if router_input == "confidence" or self._log.features is None:
             return {"confidence": first}
         second = self._fit("all", first.scores if self._adds_up else frozen)
         if router_input == "auto" and not self._is_better(second, first):

@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..._tensors import to_tensor
+from ..._inputs.memory import check_memory
+from ..._tensors import take, to_tensor, widest_float
 from ..._top_k import Entries, TopKRule, entry_blocks, gain_dtype
 from ...metrics._at_k_scores import recall_shares
 
@@ -59,7 +60,7 @@ class _Block:
 
     def _is_true(self, rows: Tensor, labels: Tensor) -> Tensor:
         keys = rows[:, None] * self._n_labels + labels
-        return self._keys.take(torch.searchsorted(self._keys, keys)).eq(keys)
+        return take(self._keys, torch.searchsorted(self._keys, keys)).eq(keys)
 
 
 class TuningRows:
@@ -80,11 +81,18 @@ class TuningRows:
         *,
         external: bool = False,
     ) -> None:
+        if device.type != "cpu":  # The CPU shares the marginals' memory.
+            check_memory(
+                marginals.size * (marginals.dtype.itemsize + 4),
+                f"Tuning on {marginals.size:,} marginals",
+                "Lower n_candidates, or use device=None.",
+                device,
+            )
         self.k, self.total = k, float(weight.sum())
         # The share of the rows that have no true label.
         self.empty = float(weight[np.diff(labels.indptr) == 0].sum()) / self.total
         self._gain_dtype = gain_dtype(marginals, device)
-        dtype = torch.float32 if device.type == "mps" else torch.float64
+        dtype = widest_float(device)
         self.positives = to_tensor(weight @ labels, dtype, device)
         self.sizes = self.positives
         if external and not self.positives.all():

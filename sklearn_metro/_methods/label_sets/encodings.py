@@ -5,7 +5,6 @@ probabilities back into sets. It is rebuilt from ``outputs``, one plain array.
 """
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
-from ..._tensors import row_blocks, to_tensor
+from ..._tensors import BLOCK_SCORES, block_values, row_blocks, to_tensor
 from ...decoding._example_f import (
     best_sets,
     exhaustive_maximizer,
@@ -100,25 +99,29 @@ class Surrogate(Encoding):
     def decode(self, p: Tensor, metric: Any, zero_division: float) -> Tensor:
         """Return the sets with the best F-measure; F1's stand in for Jaccard's."""
         beta = metric.beta if isinstance(metric, FBeta) else 1.0
-        label, size = to_tensor(self.outputs, device=p.device).T
-        pairs, empty = (label >= 0) & (size > 0), (label < 0) & (size == 0)
-        shape = self.n_labels, int(size.max())
+        pairs, label, size = self._pairs(p.device)
+        is_empty = (self.outputs[:, 0] < 0) & (self.outputs[:, 1] == 0)
+        empty = to_tensor(np.flatnonzero(is_empty), device=p.device)
+        shape = self.n_labels, int(self.outputs[:, 1].max())
+        n_rows = block_values(BLOCK_SCORES, p.device) // (shape[0] * shape[1])
         sets = []
-        for rows in row_blocks(len(p), 2**22 // (shape[0] * shape[1])):
+        for rows in row_blocks(len(p), n_rows):
             joint = p.new_zeros(rows.stop - rows.start, *shape)
-            joint[:, label[pairs], size[pairs] - 1] = p[rows][:, pairs]
+            joint[:, label, size - 1] = p[rows][:, pairs]
             nothing = p[rows][:, empty].sum(1)
             sets.append(best_sets(joint, nothing * zero_division, beta))
         return torch.cat(sets)
 
     def marginals(self, p: Tensor) -> Tensor:
         """Return each label's sum over the sizes."""
-        label, size = to_tensor(self.outputs, device=p.device).T
-        pairs = (label >= 0) & (size > 0)
-        sums = p.new_zeros(len(p), self.n_labels).index_add_(
-            1, label[pairs], p[:, pairs]
-        )
+        pairs, label, _ = self._pairs(p.device)
+        sums = p.new_zeros(len(p), self.n_labels).index_add_(1, label, p[:, pairs])
         return sums.clamp_(max=1)
+
+    def _pairs(self, device: torch.device) -> Tensor:
+        """Return the position, the label and the size of each output that is a pair."""
+        pairs = np.flatnonzero((self.outputs[:, 0] >= 0) & (self.outputs[:, 1] > 0))
+        return to_tensor(np.vstack([pairs, self.outputs[pairs].T]), device=device)
 
 
 class Multinomial(Surrogate):
@@ -140,36 +143,43 @@ class Multinomial(Surrogate):
 
     def objective(self, targets: Any) -> RowObjective:
         """Return the sum of the labels' cross-entropies."""
-        return RowObjective(
-            partial(_grouped_loss, self._groups()), targets, len(self.outputs)
-        )
+        return RowObjective(_Groups(self.outputs[:, 0]), targets, len(self.outputs))
 
     def probabilities(self, scores: Tensor) -> Tensor:
         """Return each label's softmax."""
-        groups = self._groups().to(scores.device)
-        return (scores - _group_log_sums(scores, groups)[:, groups]).exp_()
-
-    def _groups(self) -> Tensor:
-        return to_tensor(np.unique(self.outputs[:, 0], return_inverse=True)[1])
+        return _Groups(self.outputs[:, 0]).softmax(scores)
 
 
-def _group_log_sums(scores: Tensor, groups: Tensor) -> Tensor:
-    """Return the log-sum-exp of each group of columns; the last columns span the groups."""
-    # Along the first axis these are operations on whole rows of memory.
-    columns, n_groups = scores.T, int(groups[-1]) + 1
-    index = groups[:, None].expand_as(columns)
-    top = (
-        columns[-n_groups:].detach().scatter_reduce(0, index, columns.detach(), "amax")
-    )
-    terms = (columns - top[groups]).clamp(min=-60).exp()
-    return (torch.zeros_like(top).index_add(0, groups, terms).log() + top).T
+class _Groups:
+    """Columns with a softmax for each group; the last columns span the groups."""
 
+    def __init__(self, names: NDArray[Any]) -> None:
+        distinct, groups = np.unique(names, return_inverse=True)
+        self._n_groups, self._groups = len(distinct), to_tensor(groups)
 
-def _grouped_loss(groups: Tensor, scores: Tensor, targets: Tensor) -> Tensor:
-    groups = groups.to(scores.device)
-    log_sums = _group_log_sums(scores, groups)
-    absent = scores[:, -log_sums.shape[1] :]
-    return (log_sums - absent).sum(1) - (targets * (scores - absent.T[groups].T)).sum(1)
+    def __call__(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """Return the sum of the groups' cross-entropies."""
+        groups = self._beside(scores)
+        log_sums, absent = self._log_sums(scores), scores[:, -self._n_groups :]
+        leads = scores - absent.T[groups].T
+        return (log_sums - absent).sum(1) - (targets * leads).sum(1)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Return the probabilities within each group."""
+        return (scores - self._log_sums(scores)[:, self._beside(scores)]).exp_()
+
+    def _beside(self, scores: Tensor) -> Tensor:
+        """Return each column's group, which moves to a device once."""
+        self._groups = self._groups.to(scores.device)
+        return self._groups
+
+    def _log_sums(self, scores: Tensor) -> Tensor:
+        # Along the first axis these are operations on whole rows of memory.
+        columns, groups = scores.T, self._beside(scores)
+        fixed, index = columns.detach(), groups[:, None].expand_as(columns)
+        top = fixed[-self._n_groups :].scatter_reduce(0, index, fixed, "amax")
+        terms = (columns - top[groups]).clamp(min=-60).exp()
+        return (torch.zeros_like(top).index_add(0, groups, terms).log() + top).T
 
 
 class Powerset(Encoding):

@@ -14,7 +14,7 @@ from ..._fitting.labels import fit_marginals
 from ..._fitting.out_of_fold import export
 from ..._fitting.path import tune_penalty
 from ..._fitting.selection import Gain
-from ..._inputs.memory import check_memory, memory_limit
+from ..._inputs.memory import memory_limit
 from ..._inputs.weights import as_row_counts
 from ..._tensors import CPU, to_numpy, to_tensor
 from ...metrics import FBeta, Jaccard
@@ -120,9 +120,9 @@ def try_methods(
     # Any other model is dear to fit twice, and may have a fixed number of outputs.
     for name in names if fitter.can.cheap_candidates else names[:1]:
         encoding, targets = ENCODINGS[name].of(labels, task.weight > 0)
-        n_outputs = targets.shape[1]
-        needed = fitter.bytes_for(n_outputs, together=not encoding.is_logistic)
+        n_outputs, together = targets.shape[1], not encoding.is_logistic
         if attempts:
+            needed = sum(fitter.bytes_for(n_outputs, together=together))
             positives = (as_row_counts(task.weight) @ targets).mean()
             is_cheap = n_outputs <= _MOST_OUTPUTS_TRIED and needed <= memory_limit()
             if not (is_cheap and positives >= _LEAST_POSITIVES):
@@ -132,7 +132,8 @@ def try_methods(
             if name == "independent"
             else "Use method='independent'."
         )
-        check_memory(needed, f"method={name!r}, with its {n_outputs:,} outputs,", cure)
+        doing = f"method={name!r}, with its {n_outputs:,} outputs,"
+        fitter.check_memory(n_outputs, doing, cure, together=together)
         fitted, scores = _fit(encoding, targets, fitter)
         p = fitted.probabilities(scores).to(task.device or CPU)
         sets = sparse.csr_array(to_numpy(encoding.decode(p, metric, empty_value)))

@@ -17,7 +17,6 @@ from ..._fitting.cross_fit import CrossFit, CrossFitter
 from ..._fitting.out_of_fold import OutOfFold
 from ..._fitting.path import tune_penalty
 from ..._fitting.selection import Gain
-from ..._inputs.memory import check_memory
 from ..._inputs.weights import as_row_counts
 from ..._tensors import to_numpy, to_tensor
 from ...decoding._offsets import expected_gains
@@ -60,10 +59,11 @@ class ClassSearch(Search[OffsetTuner]):
                 f"search={plan.search!r} searches for one level, but {n_classes} classes "
                 "have a matrix of costs. Use 'auto', 'fixed_point' or 'threshold'."
             )
-        check_memory(
-            2 * fitter.bytes_for(n_classes, together=True),
-            f"Training {n_classes:,} classes on {len(codes):,} rows",
+        fitter.check_memory(
+            2 * n_classes,
+            f"Training {n_classes:,} classes",
             "Use fewer folds, as with cv=0.1, or merge the rarest classes.",
+            together=True,
         )
         tuner = OffsetTuner(metric, codes, as_row_counts(weight), plan.tunes_threshold)
         super().__init__(plan, fitter, tuner)

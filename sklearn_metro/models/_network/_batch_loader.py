@@ -19,7 +19,7 @@ from ...losses._adversarial import Inputs
 from .._base import Job
 from .._objectives import Task
 from ._device_cache import DeviceCache
-from ._forward import Reader, output_scores
+from ._forward import Reader, first_output, output_scores
 from ._process_group import ProcessGroup
 
 
@@ -54,7 +54,8 @@ class BatchLoader:
         self.module, self.reader, self.device = module, reader, device
         if isinstance(self.objective.loss, nn.Module):
             self.objective.loss.to(device)
-        dtype, n_rows = next(module.parameters()).dtype, len(self._weight)
+        self._dtype = dtype = next(module.parameters()).dtype
+        n_rows = len(self._weight)
 
         def cached(matrix: Any, dtype: torch.dtype | None) -> DeviceCache:
             return DeviceCache(
@@ -99,7 +100,10 @@ class BatchLoader:
 
     def scores(self, outputs: Any) -> Tensor:
         """Return the raw scores in what the module returned; of pairs, the leads."""
-        scores = output_scores(outputs, self.activation, self.n_outputs)
+        # Under mixed precision the module's output is coarser than its weights.
+        values = first_output(outputs)
+        values = values.to(torch.promote_types(values.dtype, self._dtype))
+        scores = output_scores(values, self.activation, self.n_outputs)
         return scores[0::2] - scores[1::2] if self._paired else scores
 
     def probabilities(self, outputs: Any) -> Tensor:

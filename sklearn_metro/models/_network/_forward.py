@@ -1,4 +1,4 @@
-"""BatchLoader rows to a module, and read scores from what it returns."""
+"""Feed rows to a module, and read scores from what it returns."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from ..._inputs.features import Matrix, dense
 from ..._inputs.folds import Rows
@@ -47,7 +48,7 @@ class Reader:
     """Makes a batch from rows of X; a user's module gets sparse rows as dense ones.
 
     With a ``scaling``, a centre and a factor, rows are flattened and scaled, in
-    float64, before they are rounded to ``dtype``. They then loader a linear layer, so
+    float64, before they are rounded to ``dtype``. They then feed a linear layer, so
     sparse rows stay sparse.
     """
 
@@ -102,6 +103,23 @@ def final_activation(module: nn.Module, batch: Tensor) -> str | None:
     return next(
         (name for name in ("softmax", "sigmoid") if last.startswith(name)), None
     )
+
+
+def activation_bytes(module: nn.Module, batch: Tensor) -> int:
+    """Return about what a training step holds at once, of what its forward pass made."""
+    saved: dict[int, Tensor] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        whole = tensor if tensor._base is None else tensor._base
+        if whole.layout == torch.strided and not isinstance(whole, nn.Parameter):
+            saved[id(whole)] = whole
+        return tensor.detach()
+
+    with torch.enable_grad(), saved_tensors_hooks(note, lambda tensor: tensor):
+        module(batch)
+    sizes = [tensor.nbytes for tensor in saved.values()]
+    saved.clear()  # The tensors' graph refers to the hook, and so to them.
+    return sum(sizes) + max(sizes, default=0)  # The largest has a gradient beside it.
 
 
 def output_scores(outputs: Any, activation: str | None, n_outputs: int) -> Tensor:

@@ -1,6 +1,8 @@
 """The processes that train one net together, through Accelerate."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,6 +10,9 @@ from torch import Tensor, nn
 
 from ..._inputs.folds import Rows
 from .._base import Job
+
+# The lists in which an accelerator keeps what it has prepared.
+_PREPARED = ("_models", "_optimizers", "_schedulers")
 
 
 class ProcessGroup:
@@ -22,6 +27,21 @@ class ProcessGroup:
         self._accelerator = accelerator
         self.size = 1 if accelerator is None else int(accelerator.num_processes)
         self._rank = 0 if accelerator is None else int(accelerator.process_index)
+        self.mixed_precision = getattr(accelerator, "mixed_precision", "no") != "no"
+
+    @contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """Have the accelerator let go of what it prepares meanwhile.
+
+        Its ``free_memory`` would also drop what the user has prepared.
+        """
+        lists = [getattr(self._accelerator, name, []) for name in _PREPARED]
+        lengths = [len(held) for held in lists]
+        try:
+            yield
+        finally:
+            for held, length in zip(lists, lengths, strict=True):
+                del held[length:]
 
     def device(self, net: Any) -> torch.device:
         """Return where this process trains."""
@@ -29,10 +49,16 @@ class ProcessGroup:
         return torch.device(net.device or placed or "cpu")
 
     def bare(self, module: nn.Module) -> nn.Module:
-        """Return a module without the wrapper that averages its gradients."""
+        """Return a module without the wrapper that averages its gradients.
+
+        It also stops casting by itself. skorch casts the training steps, and held-out
+        rows, which set the threshold, must be scored as ``predict`` will score them.
+        """
         if self._accelerator is None:
             return module
-        bare: nn.Module = self._accelerator.unwrap_model(module)
+        bare: nn.Module = self._accelerator.unwrap_model(
+            module, keep_fp32_wrapper=False
+        )
         return bare
 
     def shard(self, rows: Rows) -> Rows:

@@ -18,11 +18,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Subset
 
 from ..._inputs.folds import Rows
+from ..._inputs.memory import check_memory
 from ..._inputs.seeds import seeded_torch
 from .._base import Job
 from .._objectives import Task
 from ._batch_loader import BatchLoader, Criterion
-from ._forward import Reader, Trained, final_activation, reader_for
+from ._forward import Reader, Trained, activation_bytes, final_activation, reader_for
 from ._process_group import ProcessGroup
 
 # These change only how fast or in what order a DataLoader works.
@@ -136,6 +137,19 @@ def train(
     net = clone(template)
     processes = ProcessGroup(net)
     processes.check_same(job)
+    with processes.forgetting():
+        return _train(net, processes, task, job, reader, patience, n_epochs)
+
+
+def _train(
+    net: NeuralNet,
+    processes: ProcessGroup,
+    task: Task,
+    job: Job,
+    reader: Reader | None,
+    patience: float,
+    n_epochs: int | None,
+) -> Trained:
     loader = BatchLoader(task, job, processes)
     y = loader.shown_labels
     data = Dataset(task.X, y)
@@ -170,6 +184,7 @@ def train(
             "The module ends in a softmax, which makes the labels exclude each other. "
             "Let it return raw scores."
         )
+    _check_size(net, loader, task, job.fold.train)
     if job.start is not None:
         module.load_state_dict(job.start.module.state_dict())
 
@@ -187,6 +202,28 @@ def train(
         keep_best.finished,
         keep_best.held_out.cpu(),
         keep_best.epoch,
+    )
+
+
+def _check_size(net: NeuralNet, loader: BatchLoader, task: Task, rows: Rows) -> None:
+    """Refuse batches that do not fit, from what two more rows add to a small one."""
+    module, device = loader.module, loader.device
+    two, four = (
+        activation_bytes(module, loader.reader(task.X, rows[:2].repeat(n), device))
+        for n in (1, 2)
+    )
+    size = len(rows) // loader.processes.size
+    size = min(net.batch_size, size) if net.batch_size > 0 else size
+    activations = size * (four - two) / len(rows[:2])
+    if getattr(net, "mixed_precision", False) or loader.processes.mixed_precision:
+        activations /= 2
+    # The weights are there already. Their gradients and best copy are not.
+    weights = 2 * sum(p.nbytes for p in module.parameters() if p.requires_grad)
+    check_memory(
+        activations + weights,
+        f"The network's gradients, and its activations on batches of {size:,} rows,",
+        "Lower batch_size." if activations > weights else "Use a smaller network.",
+        device,
     )
 
 

@@ -19,6 +19,7 @@ from ..._compat import Interval, StrOptions
 from ..._inputs.folds import Fold
 from ..._inputs.seeds import seeded_torch
 from ..._parallel import run_all
+from ..._tensors import CPU
 from .._base import Blend, Capabilities, Job, Model, ScoringModel, Trainer
 from .._objectives import Task
 from ._forward import Reader, Trained
@@ -96,12 +97,13 @@ class AdamModel(NetworkModel, ScoringModel):
         return replace(super()._can, chains=True)
 
     @abstractmethod
-    def _module(self, X: Any, n_outputs: int) -> nn.Module:
-        """Return a new, untrained module for this data."""
+    def _module(self, X: Any, n_outputs: int, device: torch.device) -> nn.Module:
+        """Return a new, untrained module on the CPU, to be trained on the device."""
 
     def _net(self, task: Task, n_outputs: int) -> Any:
         automatic = min(max(task.X.shape[0] // 16, 16), 512)
-        net = self._net_of(self._module(task.X, n_outputs), automatic)
+        module = self._module(task.X, n_outputs, task.device or CPU)
+        net = self._net_of(module, automatic)
         # The noise of single steps costs much accuracy under attack.
         return net if task.reach is None else net.set_params(averaged=True)
 

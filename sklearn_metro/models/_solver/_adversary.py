@@ -21,7 +21,6 @@ from torch.nn.functional import pad
 from ..._inputs.features import Matrix
 from ..._tensors import to_numpy, to_tensor
 from .._objectives import WorstCaseObjective
-from .._scaling import Moments
 from ._blockwise import Blockwise
 from ._design import DenseBlock, Design, SparseBlock
 from ._robust_norms import Pairs
@@ -133,26 +132,13 @@ def _intervals(
     bounds: NDArray[np.float64],
     rows: slice,
 ) -> _Intervals:
-    ones = np.ones(design.n_features)
-
-    def as_block(values: Matrix) -> Block:
-        (block,) = Design(
-            values,
-            Moments(0 * ones, ones, 0 * ones),  # These leave the values as they are.
-            ones,
-            fit_intercept=False,
-            dtype=design.dtype,
-            device=design.device,
-        ).blocks
-        return block
-
     centres, widths = (_from_zero(part, X[rows], bounds) for part in (_centre, _width))
     members = {int(c): np.flatnonzero(codes[rows] == c) for c in np.unique(codes[rows])}
     by_class = [
-        (code, to_tensor(at, device=design.device), as_block(widths[at]))
+        (code, to_tensor(at, device=design.device), design.unscaled(widths[at]))
         for code, at in members.items()
     ]
-    return _Intervals(as_block(centres), by_class)
+    return _Intervals(design.unscaled(centres), by_class)
 
 
 def _room(gap: Any, radius: Any) -> NDArray[np.float64]:

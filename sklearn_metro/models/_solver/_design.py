@@ -8,22 +8,34 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from ..._inputs.features import Matrix
 from ..._inputs.memory import check_memory, working_bytes
-from ..._tensors import csr_tensor, row_blocks, to_numpy, to_tensor
+from ..._tensors import block_values, row_blocks, to_numpy, to_tensor
 from .._scaling import FARTHEST, Moments, scale_sparse
 from ._blockwise import Block, Blockwise
 from ._columns import side_by_side
+from ._sparse import WIDE, SparseMatrix, sparse_matrix
 
 # On the CPU a block's scores, and a dense block itself, stay in the cache between the
-# forward and the backward product. An accelerator wants few, large blocks.
+# forward and the backward product.
 _BLOCK_ROWS = 2**14
 _BLOCK_VALUES = 2**21
-_ACCELERATOR_FACTOR = 64
-# From this many columns on, a sparse product runs along the columns.
-_WIDE = 24
+_BLOCK_SCORES = 2**22
+#: Up to this many features a whole Hessian repays its cost; it makes a sparse block dense.
+FULL_LIMIT = 200
+
+
+def rows_in_block(X: Matrix, n_columns: int, device: torch.device) -> int:
+    """Return the most rows of a block that is scored by so many columns at once."""
+    n_features = X.shape[1]
+    # Each block makes a whole gradient, so scores smaller than that save nothing.
+    size = max(block_values(_BLOCK_SCORES, device) // n_columns, n_features)
+    if not sparse.issparse(X):
+        size = min(size, block_values(_BLOCK_VALUES, device) // n_features)
+    elif n_features <= FULL_LIMIT:
+        size = min(size, block_values(_BLOCK_SCORES, device) // n_features)
+    return int(min(size, _BLOCK_ROWS) if device.type == "cpu" else size)
 
 
 class DenseBlock(NamedTuple):
@@ -49,21 +61,9 @@ class DenseBlock(NamedTuple):
         return (self.transposed * weights) @ self.transposed.T
 
 
-def _sparse_product(matrix: Tensor, batch: Tensor) -> Tensor:
+def _sparse_product(matrix: SparseMatrix, batch: Tensor) -> Tensor:
     """Return ``batch @ matrix.T``, in the layout of the batch."""
-    values = batch.T.contiguous()
-    if batch.dtype == torch.float32 and len(batch) >= _WIDE:
-        # The same product; torch's embedding kernel is over twice as fast at it.
-        product = embedding_bag(
-            matrix.col_indices(),
-            values,
-            matrix.crow_indices(),
-            mode="sum",
-            per_sample_weights=matrix.values(),
-            include_last_offset=True,
-        )
-    else:
-        product = matrix @ values
+    product = matrix.times(batch.T.contiguous())
     return product.T if batch.stride(0) == 1 else product.T.contiguous()
 
 
@@ -71,8 +71,8 @@ class SparseBlock(NamedTuple):
     """Rows in CSR form, beside their transpose: torch is slow to form one."""
 
     rows: slice
-    matrix: Tensor
-    transposed: Tensor
+    matrix: SparseMatrix
+    transposed: SparseMatrix
 
     def scores(self, params: Tensor) -> Tensor:
         """Return ``params @ Z.T``."""
@@ -85,17 +85,14 @@ class SparseBlock(NamedTuple):
     def square_sums(self, weights: Tensor) -> Tensor:
         """Return ``weights @ Z ** 2``."""
         Z = self.transposed
-        squares = csr_tensor(
-            Z.crow_indices(), Z.col_indices(), Z.values() ** 2, Z.shape
-        )
-        return _sparse_product(squares, weights)
+        return _sparse_product(Z.with_values(Z.values**2), weights)
 
     def gram(self, weights: Tensor) -> Tensor:
         """Return ``Z.T @ diag(weights) @ Z``; only for few features."""
         Z = self.transposed
-        values = Z.values() * weights[Z.col_indices()]
-        weighted = csr_tensor(Z.crow_indices(), Z.col_indices(), values, Z.shape)
-        return weighted @ self.matrix.to_dense()
+        return Z.with_values(Z.values * weights[Z.columns]).times(
+            self.matrix.to_dense()
+        )
 
 
 class Design:
@@ -120,6 +117,7 @@ class Design:
         fit_intercept: bool,
         dtype: torch.dtype,
         device: torch.device,
+        block_size: int = _BLOCK_ROWS,
     ) -> None:
         self.n_rows, self.n_features = X.shape
         self.fit_intercept, self.dtype, self.device = fit_intercept, dtype, device
@@ -132,11 +130,6 @@ class Design:
         #: The penalty on each squared weight on Z, for an alpha of 1.
         self.penalty = self.tensor(np.append((units * self.factor) ** 2, 0))
 
-        block_size = _BLOCK_ROWS
-        if not is_sparse:
-            block_size = min(block_size, _BLOCK_VALUES // self.n_features)
-        if device.type != "cpu":
-            block_size *= _ACCELERATOR_FACTOR
         self.slices = row_blocks(self.n_rows, block_size)
         n_bytes = (X.size + self.n_rows) * dtype.itemsize
         if is_sparse:
@@ -162,13 +155,20 @@ class Design:
         hold = n_bytes <= working_bytes(self.device) / 4
         return Blockwise(make, self.slices, hold=hold)
 
+    def unscaled(self, values: Matrix) -> DenseBlock | SparseBlock:
+        """Return other rows as one block, as they are and with a last column of 0."""
+        ones = np.ones(self.n_features)
+        scaling = _Scaling(0 * ones, ones, False, self.dtype, self.device)
+        make = _sparse_block if sparse.issparse(values) else _dense_block
+        return make(values, slice(0, values.shape[0]), scaling)
+
     def tensor(self, array: NDArray[Any]) -> Tensor:
         """Return an array in the design's precision, on its device."""
         return to_tensor(array, self.dtype, self.device)
 
     def arrange(self, batch: Tensor) -> Tensor:
         """Return a batch of columns in the memory layout that suits the products."""
-        is_wide = self._is_sparse and len(batch) >= _WIDE
+        is_wide = self._is_sparse and len(batch) >= WIDE
         return side_by_side(batch) if is_wide else batch.contiguous()
 
     def scores(self, params: Tensor) -> Iterator[tuple[slice, Tensor]]:
@@ -215,14 +215,5 @@ def _sparse_block(X: Any, rows: slice, scaling: _Scaling) -> SparseBlock:
     scaled.data.clip(-FARTHEST, FARTHEST, out=scaled.data)
     ones = sparse.csr_array(np.ones((scaled.shape[0], 1)))
     Z = sparse.hstack([scaled, ones * scaling.intercept], format="csr")
-    return SparseBlock(rows, _csr(Z, scaling), _csr(Z.T.tocsr(), scaling))
-
-
-def _csr(matrix: Any, scaling: _Scaling) -> Tensor:
-    index = torch.int32 if matrix.nnz < 2**31 else torch.int64
-    return csr_tensor(
-        to_tensor(matrix.indptr, index, scaling.device),
-        to_tensor(matrix.indices, index, scaling.device),
-        to_tensor(matrix.data, scaling.dtype, scaling.device),
-        matrix.shape,
-    )
+    both = (sparse_matrix(M, scaling.dtype, scaling.device) for M in (Z, Z.T.tocsr()))
+    return SparseBlock(rows, *both)

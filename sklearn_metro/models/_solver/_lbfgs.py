@@ -81,9 +81,14 @@ def minimize(
     done = (converged if solved is None else solved).clone()
 
     for n_iter in range(max_iter + 1):
-        _check_sound(value, gradient, lowest)
+        sound = ((value + gradient.sum(1)).isfinite() & (value > lowest)).all()
         if n_iter in (0, 4) or (n_iter >= 16 and n_iter.bit_count() == 1):
-            problems.update_preconditioner(params)
+            try:
+                problems.update_preconditioner(params)
+            except RuntimeError:  # The Hessian of a loss that has diverged.
+                if sound:
+                    raise
+                raise _unsound(value, lowest) from None
         if pairs:
             scale = _rescale(problems, pairs[-1], scale)
         direction = _direction(problems, gradient, pairs, scale)
@@ -91,12 +96,15 @@ def minimize(
 
         gap = max(tol, resolution) * (value.abs() + floor)
         done |= (-slope / 2 <= gap) | (length < _SMALLEST_STEP)
-        n_done = int(done.sum())
+        # Both come in the one transfer for which a pass waits.
+        n_done = int(torch.where(sound, done.sum(), -1))
+        if n_done < 0:
+            raise _unsound(value, lowest)
         if n_done == len(done) or n_iter == max_iter:
             break
         if 4 * n_done >= len(done):
             solution[columns], converged[columns] = params, done
-            kept = torch.nonzero(~done).squeeze(1)
+            kept = done.int().argsort(stable=True)[:-n_done]
             problems.keep(kept)
             columns, params, value, gradient, direction = (
                 take_columns(t, kept)
@@ -126,16 +134,14 @@ def minimize(
     return Solution(solution, converged, n_iter)
 
 
-def _check_sound(value: Tensor, gradient: Tensor, lowest: Tensor) -> None:
-    """Refuse a point at which ever shorter steps would pass for convergence."""
-    if ((value + gradient.sum(1)).isfinite() & (value > lowest)).all():
-        return
+def _unsound(value: Tensor, lowest: Tensor) -> ValueError:
+    """Return the refusal of a point where ever shorter steps would pass for convergence."""
     if (value < lowest).any():
-        raise ValueError(
+        return ValueError(
             "The loss falls without limit as the scores grow, so it has no minimum. "
             "Check its sign, and that it is bounded below."
         )
-    raise ValueError(
+    return ValueError(
         "The loss or its gradient is NaN or infinite. It must be finite for any scores, "
         "including tied and very large ones."
     )

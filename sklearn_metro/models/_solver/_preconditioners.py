@@ -10,12 +10,9 @@ import torch
 from torch import Tensor
 
 from ._columns import take_columns
-from ._design import DenseBlock, Design, SparseBlock
+from ._design import FULL_LIMIT, DenseBlock, Design, SparseBlock
 
 Curvatures = Iterable[tuple[DenseBlock | SparseBlock, Tensor]]
-
-# Beyond this many features, forming the full matrix costs more than it saves.
-_FULL_LIMIT = 200
 
 
 def _jitter(design: Design, diagonal: Tensor, total: Tensor) -> Tensor:
@@ -48,13 +45,14 @@ class FullHessian:
         penalty = alpha * design.penalty
 
         # The matrices are small, and not every device can factorise in float64.
-        hessian = (gram + torch.diag(penalty)).cpu().double()
+        both = torch.vstack([gram + torch.diag(penalty), penalty]).cpu().double()
+        hessian, penalty = both[:-1], both[-1]
         factor, failed = torch.linalg.cholesky_ex(hessian)
         if failed:  # Rounding went further than usual.
             factor = torch.linalg.cholesky(hessian + 0.01 * hessian.diagonal().diag())
         eye = torch.eye(len(factor), dtype=factor.dtype)
         whiten = torch.linalg.solve_triangular(factor, eye, upper=False)
-        share, rotation = torch.linalg.eigh((whiten * penalty.cpu()) @ whiten.T)
+        share, rotation = torch.linalg.eigh((whiten * penalty) @ whiten.T)
         self._basis, share = (whiten.T @ rotation).to(gram), share.clamp(0, 1).to(gram)
         self._inverse = 1 / (
             torch.outer(totals / totals.mean(), 1 - share)
@@ -110,5 +108,5 @@ def approximate_hessian(
     design: Design, curvatures: Curvatures, alphas: Tensor
 ) -> FullHessian | DiagonalHessian:
     """Return the best approximation that is cheap for this many features."""
-    kind = FullHessian if design.n_features <= _FULL_LIMIT else DiagonalHessian
+    kind = FullHessian if design.n_features <= FULL_LIMIT else DiagonalHessian
     return kind(design, curvatures, alphas)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._inputs.features import Matrix
 from ..._inputs.memory import check_memory
-from ..._tensors import row_blocks
+from ..._tensors import block_values, row_blocks
 from ...losses import Logistic
 from .._objectives import WorstCaseObjective
 from ._adversary import Adversary
@@ -30,15 +30,18 @@ _VALUES_AT_ONCE, _COPIES = 2**20, 12
 _TIE_BREAK = 1e-6
 
 
-def job_groups(n_jobs: int, n_outputs: int, n_features: int) -> list[slice]:
+def job_groups(
+    n_jobs: int, n_outputs: int, n_features: int, device: torch.device
+) -> list[slice]:
     """Return the jobs to solve together; refuse a problem of which not even one fits."""
     size = max(math.comb(n_outputs, 2), 1) * (n_features + n_outputs)
     check_memory(
         8 * _COPIES * size,
         f"Comparing each pair of {max(n_outputs, 2):,} classes on {n_features:,} features",
         "Check that y holds classes, or use fewer features.",
+        device,
     )
-    return row_blocks(n_jobs, _VALUES_AT_ONCE // size)
+    return row_blocks(n_jobs, block_values(_VALUES_AT_ONCE, device) // size)
 
 
 class RobustSolver:

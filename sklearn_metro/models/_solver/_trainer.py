@@ -1,6 +1,7 @@
 """The trainer of the linear model: jobs become the columns of a solve."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -14,13 +15,13 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from ..._caller import warn
-from ..._inputs.memory import check_memory
+from ..._inputs.memory import check_memory, working_bytes
 from ..._parallel import run_all
-from ..._tensors import CPU, row_blocks
+from ..._tensors import CPU, row_blocks, widest_float
 from .._base import Blend, Job, Trainer
 from .._objectives import MarginObjective, Task, WorstCaseObjective
 from .._scaling import feature_moments, feature_units
-from ._design import Design
+from ._design import Design, rows_in_block
 from ._job_rows import JobRows
 from ._lbfgs import Solution
 from ._margin_jobs import solve_margins
@@ -31,7 +32,8 @@ from ._row_jobs import solve_rows
 # float32 halves time and memory, and its rounding is far below the sampling error.
 _FLOAT64_LIMIT = 2**22
 # The labels solved together: enough for fast products, few enough to stay in the cache.
-_LABELS_AT_ONCE = 96
+# An accelerator takes more, as far as its memory goes.
+_LABELS_AT_ONCE, _LABELS_ON_DEVICE = 96, 1536
 # The fewest copies of its weights that a solve holds.
 _SOLVER_COPIES = 16
 
@@ -62,6 +64,11 @@ class LinearTrainer(Trainer[Solved]):
 
     def __init__(self, model: Any, task: Task) -> None:
         self._model, self._task = model, task
+        self._device = device = task.device or CPU
+        # The size of a sparse matrix is its number of stored values.
+        precise = task.X.size * task.n_labels <= _FLOAT64_LIMIT
+        self._dtype = widest_float(device) if precise else torch.float32
+        self._block_size = task.X.shape[0]
         self._moments = moments = feature_moments(task.X, task.weight)
         self._units = units = feature_units(moments, model.standardize)
         self.ample_rows = max(50_000, 500 * len(units))
@@ -76,16 +83,17 @@ class LinearTrainer(Trainer[Solved]):
 
     @cached_property
     def _design(self) -> Design:
-        task, device = self._task, self._task.device or CPU
-        # The size of a sparse matrix is its number of stored values.
-        precise = task.X.size * task.n_labels <= _FLOAT64_LIMIT and device.type != "mps"
+        return self._new_design()
+
+    def _new_design(self) -> Design:
         return Design(
-            task.X,
+            self._task.X,
             self._moments,
             self._units,
             fit_intercept=self._model.fit_intercept,
-            dtype=torch.float64 if precise else torch.float32,
-            device=device,
+            dtype=self._dtype,
+            device=self._device,
+            block_size=self._block_size,
         )
 
     @cached_property
@@ -101,13 +109,14 @@ class LinearTrainer(Trainer[Solved]):
 
         The parts do not depend on the number of workers, so neither does the result.
         """
-        n_outputs, on_cpu = jobs[0].objective.n_outputs, self._design.device == CPU
+        n_outputs, on_cpu = jobs[0].objective.n_outputs, self._device.type == "cpu"
         is_margin = isinstance(jobs[0].objective, MarginObjective)
-        width = max(_LABELS_AT_ONCE // len(jobs), 1) if is_margin else n_outputs
+        width = max(self._labels_at_once() // len(jobs), 1) if is_margin else n_outputs
         self._check_size(len(jobs), n_outputs, min(width, n_outputs))
+        self._fit_blocks(len(jobs) * min(width, n_outputs))
         parts = row_blocks(n_outputs, width)
         if isinstance(jobs[0].objective, WorstCaseObjective):
-            groups = job_groups(len(jobs), n_outputs, len(self._units))
+            groups = job_groups(len(jobs), n_outputs, len(self._units), self._device)
             return [s for g in groups for s in self._solve_parts(jobs[g], parts)[0]]
         if len(parts) == 1:
             return self._solve_parts(jobs, parts)[0]
@@ -124,16 +133,36 @@ class LinearTrainer(Trainer[Solved]):
         by_part = (part for bundle in solved for part in bundle)
         return [Solved.join(of_job) for of_job in zip(*by_part, strict=True)]
 
+    def _labels_at_once(self) -> int:
+        if self._device.type == "cpu":
+            return _LABELS_AT_ONCE
+        # What goes with a column's rows is held if it fits a quarter of the memory.
+        n_values = 12 * len(self._task.weight) + 4 * _SOLVER_COPIES * len(self._units)
+        most = working_bytes(self._device) / (n_values * self._dtype.itemsize)
+        return int(min(max(most, 1), _LABELS_ON_DEVICE))
+
+    def _fit_blocks(self, n_columns: int) -> None:
+        """Make the design; anew if its blocks are far too long for this many columns."""
+        size = rows_in_block(self._task.X, n_columns, self._device)
+        if "_design" not in vars(self) or 2 * size < self._block_size:
+            self._block_size = min(size, self._block_size)
+            vars(self).pop("_design", None)  # Its memory is needed for the next.
+            self._design = self._new_design()
+
     def _check_size(self, n_jobs: int, n_outputs: int, width: int) -> None:
         """Refuse weights that do not fit, with the solver's copies of ``width`` outputs."""
         n_features = len(self._units)
-        n_values = n_jobs * n_features * (2 * n_outputs + _SOLVER_COPIES * width)
-        check_memory(
-            n_values * self._design.dtype.itemsize,
-            f"Fitting {n_outputs:,} output(s) on {n_features:,} features in {n_jobs} "
-            "linear model(s) at once",
-            "Use fewer folds, as with cv=0.2, or fewer features.",
-        )
+        n_bytes = n_jobs * n_features * self._dtype.itemsize
+        needs = Counter({CPU: 2 * n_outputs})
+        needs[self._device] += _SOLVER_COPIES * width
+        for device, n_vectors in needs.items():
+            check_memory(
+                n_vectors * n_bytes,
+                f"Fitting {n_outputs:,} output(s) on {n_features:,} features in {n_jobs} "
+                "linear model(s) at once",
+                "Use fewer folds, as with cv=0.2, or fewer features.",
+                device,
+            )
 
     def _solve_parts(
         self, jobs: Sequence[Job], parts: Sequence[slice]

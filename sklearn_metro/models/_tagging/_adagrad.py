@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from ..._tensors import take, to_tensor
+from ..._tensors import block_values, take, to_tensor
 
 # What the sums of squares start from: a slope much smaller than 1 makes a small step.
 _FIRST_SQUARE = 0.1
@@ -43,7 +43,7 @@ class Table:
 
     def shrink(self, strength: float, rows: slice = slice(None)) -> None:
         """Take the proximal step of ``strength / 2`` times the squared weights."""
-        size = max(2**17 // self.values.shape[1], 1)
+        size = max(block_values(2**17, self.values.device) // self.values.shape[1], 1)
         blocks = self.values[rows].split(size), self._squares[rows].split(size)
         for values, squares in zip(*blocks, strict=True):
             values.div_(squares.rsqrt().mul_(strength * self.rate).add_(1))

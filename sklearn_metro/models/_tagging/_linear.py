@@ -61,6 +61,13 @@ class LinearChain:
             12 * n_tags * (X.shape[1] + n_tags),
             f"A linear model of {X.shape[1]:,} features and {n_tags:,} tags",
             "Leave out the rarest features, or merge the rarest tags.",
+            device,
+        )
+        check_memory(
+            32 * X.size if sparse.issparse(X) else 4 * X.size,
+            f"Holding the features of {X.shape[0]:,} tokens",
+            "Fit on fewer sequences, or pass estimator=MLPModel(), which reads batches.",
+            device,
         )
         self._model, self._corpus, self._device = model, corpus, device
         self._random = np.random.default_rng(seed)

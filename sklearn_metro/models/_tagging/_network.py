@@ -77,8 +77,7 @@ class _ChainModule(nn.Module):
         scores = layout.pad(in_full_precision(scores))
         tags = layout.pad(to_tensor(corpus.tags[layout.tokens], torch.long, device))
         transitions, mask = self.transitions().to(scores.dtype), layout.mask
-        can_cast = torch.amp.is_autocast_available(device.type)
-        with torch.autocast(device.type if can_cast else "cpu", enabled=False):
+        with torch.autocast(device.type, enabled=False):
             losses = self._losses(scores, transitions, tags, mask)
         n_right = torch.zeros_like(losses)
         if not self.training:
@@ -112,7 +111,9 @@ class _ChainNetwork(NetworkModel):
 
     def _net(self, task: Task, n_outputs: int) -> Any:
         corpus = self.problem.corpus
-        tokens = self.model._module(corpus.sequences.X, corpus.n_tags)
+        tokens = self.model._module(
+            corpus.sequences.X, corpus.n_tags, task.device or CPU
+        )
         automatic = min(max(len(task.X) // 16, 4), 64)
         return self.model._net_of(_ChainModule(tokens, self.problem), automatic)
 

@@ -1,0 +1,149 @@
+"""Data with a flaw that must cost nothing, or be named: strays, masks, dates and ids."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from torch import nn
+
+from sklearn_metro import (
+    ExampleFClassifier,
+    MacroAtKClassifier,
+    METROClassifier,
+    MMOClassifier,
+    PreferenceRanker,
+    RobustClassifier,
+    SurrogateClassifier,
+    TwoStageDeferral,
+)
+from sklearn_metro._inputs.strays import without_strays
+from sklearn_metro.models import LinearModel, TorchModel
+from tests.battery.cases import every_estimator, outputs, problem
+from tests.data import imbalanced, known_classes, multilabel
+
+OF_CLASSES = [METROClassifier, SurrogateClassifier, RobustClassifier, TwoStageDeferral]
+
+
+@every_estimator
+@pytest.mark.parametrize(("seed", "value"), [(0, 99999), (1, -1e9)])
+def test_one_spoiled_cell_changes_few_decisions(Estimator, seed, value):
+    X, y = problem(Estimator)
+    spoiled = X.copy()
+    spoiled[tuple(np.random.default_rng(seed).integers(X.shape))] = value
+    clean, other = (Estimator().fit(rows, y).predict(X) for rows in (X, spoiled))
+    assert np.mean(clean == other) > 0.95
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "model", [None, make_pipeline(FunctionTransformer(), LinearModel())]
+)
+def test_a_spoiled_cell_does_not_choose_the_penalty_of_many_classes(container, model):
+    X, y, _ = known_classes(2400, 3)
+    spoiled = X[:400].copy()
+    spoiled[3, 1] = 99999
+    clean, other = (
+        SurrogateClassifier(model).fit(container(rows), y[:400]).score(X[400:], y[400:])
+        for rows in (X[:400], spoiled)
+    )
+    assert other > clean - 0.01
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_only_rare_and_far_cells_are_pulled_in(container):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(200, 2)), rng.lognormal(size=200)])
+    X[:20, 1] = -9999  # A code that recurs.
+    expected = X.copy()
+    X[5, 0], expected[5, 0] = 99999, np.delete(X[:, 0], 5).max()
+    given = container(X)
+    assert_array_equal(
+        sparse.csr_array(without_strays(given, np.ones(200))).toarray(), expected
+    )
+    assert given[5, 0] == 99999
+
+
+@pytest.mark.parametrize("Estimator", [*OF_CLASSES, MacroAtKClassifier])
+def test_a_class_on_rows_of_weight_zero_is_absent(Estimator):
+    X, y = imbalanced()
+    weight = np.arange(len(y)) >= 20
+    settings = {"k": 1} if Estimator is MacroAtKClassifier else {}
+    marked, plain = (
+        Estimator(**settings).fit(X, labels, sample_weight=weight)
+        for labels in (np.where(weight, y, -1), y)
+    )
+    assert marked.classes_.tolist() == [0, 1]
+    assert_allclose(outputs(marked, X), outputs(plain, X), atol=1e-6)
+
+
+@every_estimator
+@pytest.mark.parametrize("argument", ["X", "y", "sample_weight"])
+def test_a_mask_is_refused(Estimator, argument):
+    X, y = problem(Estimator)
+    given = {"X": X, "y": y, "sample_weight": np.ones(len(y))}
+    given[argument] = np.ma.array(given[argument])
+    given[argument][3] = np.ma.masked
+    with pytest.raises(ValueError, match=r"mask|NaN"):
+        Estimator().fit(**given)
+
+
+@every_estimator
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+def test_a_column_of_dates_is_named(Estimator, library):
+    X, y = problem(Estimator)
+    columns = {f"x{j}": column for j, column in enumerate(X.T[1:])}
+    columns["opened"] = np.arange(len(X)).astype("datetime64[ms]")
+    with pytest.raises(ValueError, match=r"dates.*opened"):
+        Estimator().fit(library(columns), y)
+
+
+@pytest.mark.parametrize("Estimator", OF_CLASSES)
+def test_an_id_column_is_no_target(Estimator):
+    X, _ = imbalanced()
+    with pytest.raises(ValueError, match="id column"):
+        Estimator().fit(X, np.arange(len(X)))
+
+
+@pytest.mark.parametrize("Estimator", [MMOClassifier, ExampleFClassifier])
+@pytest.mark.parametrize("fill", [0, 1])
+def test_a_sparse_frame_as_labels(Estimator, fill):
+    X, Y = multilabel()
+    frame = pd.DataFrame(Y.astype(int)).astype(pd.SparseDtype(int, fill))
+    predicted = sparse.csr_array(Estimator().fit(X, frame).predict(X))
+    assert_array_equal(predicted.toarray(), Estimator().fit(X, Y).predict(X))
+
+
+def test_a_sparse_tensor_reaches_a_forest():
+    X, y = imbalanced()
+    classifier = METROClassifier(RandomForestClassifier(5), search="threshold", cv=2)
+    expected = classifier.fit(sparse.csr_array(X), y).decision_function(X)
+    classifier.fit(torch.tensor(X).to_sparse(), y)
+    assert_allclose(classifier.decision_function(X), expected)
+
+
+def bag_of_tokens(n_features, n_outputs):
+    return nn.Sequential(nn.EmbeddingBag(5000, 4), nn.Linear(4, n_outputs))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("container", [np.ndarray.tolist, pd.DataFrame])
+def test_token_ids_stay_integers_and_are_no_strays(container):
+    ids = np.random.default_rng(0).integers(1, 30, (64, 8))
+    ids[0, 0], y = 4999, ids[:, 1] > 20
+    classifier = SurrogateClassifier(TorchModel(bag_of_tokens, max_epochs=1), cv=0.25)
+    expected = classifier.fit(ids, y).decision_function(ids)
+    assert_allclose(
+        classifier.fit(container(ids), y).decision_function(container(ids)), expected
+    )
+
+
+def test_token_ids_have_no_cosine():
+    ids = np.random.default_rng(0).integers(1, 30, (64, 2, 8))
+    with pytest.raises(ValueError, match="token ids"):
+        PreferenceRanker(TorchModel(bag_of_tokens)).fit(ids, np.arange(64) % 2)
