@@ -58,7 +58,13 @@ def classes(n_rows: int, n_features: int, n_classes: int) -> Data:
 
 def labels(n_rows: int, n_features: int, n_labels: int) -> Data:
     """Return rows with a long tail of labels."""
-    X, Y = make_long_tail(n_rows, n_features, n_labels=n_labels, random_state=0)
+    X, Y = make_long_tail(
+        n_rows,
+        n_features,
+        n_labels=n_labels,
+        cardinality=min(3, n_labels / 5),
+        random_state=0,
+    )
     return {"X": X.astype(np.float32), "y": Y}
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
@@ -25,7 +24,14 @@ from .._methods.label_sets.search import (
     has_empty_rows,
     try_methods,
 )
-from .._tensors import BLOCK_SCORES, DeviceLike, row_blocks, to_numpy, to_tensor
+from .._tensors import (
+    BLOCK_SCORES,
+    DeviceLike,
+    row_blocks,
+    to_numpy,
+    to_tensor,
+    widest_float,
+)
 from ..metrics._names import MetricLike, get_metric
 from ..models._base import Blend
 from ..models._resolve import resolve_label_model
@@ -303,7 +309,7 @@ default="auto"
     def _probabilities(self, X: Any) -> Iterator[Tensor]:
         """Yield the outputs' probabilities for blocks of rows, on the device."""
         device = self._prediction_device()
-        dtype = torch.float32 if device.type == "mps" else torch.float64
+        dtype = widest_float(device)
         if self._holds_marginals:
             X = check_marginals(self, X, reset=False)
             for rows in row_blocks(X.shape[0], BLOCK_SCORES // self.n_labels_):

@@ -206,6 +206,12 @@ class _Functions(TorchFunctionMode):
             return Remote(
                 func(*tree_map_only(Remote, lambda t: t.inner, args), **kwargs)
             )
+        if remote and func is torch.Tensor.to_dense:
+            return (
+                func(args[0].inner).to(DEVICE)
+                if args[0].inner.layout != torch.strided
+                else args[0]
+            )
         if func is torch.Tensor.new_tensor and remote:
             return func(args[0].inner, *args[1:], **kwargs).to(DEVICE)
         if func == torch.Tensor.is_meta.__get__:

@@ -45,7 +45,8 @@ def test_the_shards_are_disjoint_and_cover_the_training_rows(ranks):
     assert len(ranks[0]["epochs"]) > 4
     for first, second in zip(ranks[0]["epochs"], ranks[1]["epochs"], strict=True):
         assert len(first) == len(second)
-        assert sorted(first + second) == list(range(256))
+        # The one fold has 256 rows, and the refit all 320.
+        assert sorted(first + second) in (list(range(256)), list(range(320)))
 
 
 def test_both_get_the_model_of_one_process_with_twice_the_batch(ranks):

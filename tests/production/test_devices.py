@@ -109,7 +109,7 @@ def test_each_loss_of_named_features_trains_on_a_device(loss, device):
 @pytest.mark.parametrize("Estimator", [ExampleFClassifier, MacroAtKClassifier])
 def test_given_marginals_are_decoded_on_a_device(Estimator, device):
     _, Y, marginals = make_long_tail(
-        100, n_labels=6, return_marginals=True, random_state=0
+        100, n_labels=6, cardinality=2, return_marginals=True, random_state=0
     )
     on_device, on_cpu = (
         Estimator("precomputed", device=d).fit(marginals, Y).score(marginals, Y)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
@@ -16,7 +17,7 @@ from ..._fitting.path import tune_penalty
 from ..._fitting.selection import Gain
 from ..._inputs.memory import memory_limit
 from ..._inputs.weights import as_row_counts
-from ..._tensors import CPU, to_numpy, to_tensor
+from ..._tensors import CPU, to_numpy, to_tensor, widest_float
 from ...metrics import FBeta, Jaccard
 from ...metrics._averages import row_scores
 from ...metrics._base import Metric
@@ -135,7 +136,9 @@ def try_methods(
         doing = f"method={name!r}, with its {n_outputs:,} outputs,"
         fitter.check_memory(n_outputs, doing, cure, together=together)
         fitted, scores = _fit(encoding, targets, fitter)
-        p = fitted.probabilities(scores).to(task.device or CPU)
+        device = task.device or CPU
+        p = fitted.probabilities(scores)
+        p = p.to(device, p.dtype if p.dtype == torch.float32 else widest_float(device))
         sets = sparse.csr_array(to_numpy(encoding.decode(p, metric, empty_value)))
         values = row_scores(labels[rows], sets, metric, zero_division)
         attempts.append(Attempt(name, fitted, to_numpy(values)))
