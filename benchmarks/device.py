@@ -134,7 +134,7 @@ def cases(scale: float) -> list[Case]:
     return [
         case("many labels", MMO(linear), labels, 20_000, 256, 1000),
         case("many labels", at_k, labels, 40_000, 256, 2000),
-        case("many labels, sparse", at_k, words, 20_000, 10_000, 1000),
+        case("many labels and words", at_k, words, 20_000, 10_000, 1000),
         case("many labels", example_f, labels, 20_000, 256, 1000),
         case("network", METRO(network, **one_net), rare_class, 100_000, 256),
         case("network", MMO(network, **one_net), labels, 50_000, 256, 500),
