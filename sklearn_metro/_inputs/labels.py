@@ -11,7 +11,7 @@ from sklearn.utils import column_or_1d
 
 from .._caller import warn
 from .features import from_torch
-from .weights import check_length
+from .weights import check_length, check_sample_weight
 
 # A long tail has many classes of one row, but they are not nearly all of the rows.
 _FEW_CLASSES, _MOST_ALONE = 50, 0.9
@@ -97,9 +97,18 @@ def distinct_labels(*arrays: NDArray[Any]) -> list[Any]:
     return sorted(labels)
 
 
-def check_known_labels(y: Any, classes: NDArray[Any]) -> NDArray[Any]:
-    """Return checked labels, all of which are among a fitted estimator's classes."""
+def check_known_labels(
+    y: Any, classes: NDArray[Any], sample_weight: Any = None
+) -> NDArray[Any]:
+    """Return checked labels, all of which are among a fitted estimator's classes.
+
+    Rows of weight 0 may have any label, as in ``fit``.
+    """
     labels = check_labels(y)
+    if sample_weight is not None:
+        labels = weighted_labels(
+            labels, check_sample_weight(sample_weight, len(labels))
+        )
     known = classes.tolist()
     if unknown := [label for label in distinct_labels(labels) if label not in known]:
         raise ValueError(

@@ -34,24 +34,35 @@ def without_strays(X: Matrix, weight: NDArray[Any]) -> Matrix:
     if X.dtype == bool or (X.data if is_sparse else X).nbytes > working_bytes():
         return X
     table: Matrix = X if is_sparse else np.asarray(X).reshape(len(X), -1)
-    found = []
-    for j, rows, values in _suspect_columns(table, np.flatnonzero(weight)):
+    found, used, total = [], np.flatnonzero(weight), weight.sum()
+    for j, rows, values in _suspect_columns(table, used):
+        if weight[rows].sum() >= (1 - _MOST_SHARE) * total:
+            # Where zeros are rare, one can be a stray, as the year 0 is.
+            column = np.zeros(len(weight))
+            column[rows] = values
+            rows, values = used, column[used]
         pulled = values.clip(*_sound_range(table, rows, values, weight))
         found += [(rows[i], j, pulled[i]) for i in np.flatnonzero(pulled != values)]
     if not found:
         return X
     rows, columns, values = map(np.array, zip(*found, strict=True))
+    if is_sparse:
+        # Assigning to a cell that is not stored would draw a warning.
+        cells = rows.astype(X.indices.dtype), columns.astype(X.indices.dtype)
+        old, new = (
+            type(X)((each, cells), X.shape, X.dtype)
+            for each in (np.ravel(X[cells]), values)
+        )
+        return X - old + new
     table = table.copy()
     table[rows, columns] = values
-    if is_sparse:
-        table.eliminate_zeros()
     return table.reshape(X.shape)
 
 
 def _sound_range(
     X: Matrix, rows: Rows, values: NDArray[np.float64], weight: NDArray[Any]
 ) -> tuple[float, float]:
-    """Return the ends of a column without its strays, given its non-zero cells."""
+    """Return the ends of a column without its strays; the cells not given are 0."""
     zero = [0.0] if len(rows) < np.count_nonzero(weight) else []
     weight, sound = weight[rows], np.ones(len(rows), dtype=bool)
     ends = -np.inf, np.inf

@@ -578,13 +578,19 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         float
             Higher is better. Without fees and other costs, it is the accuracy.
         """
-        outcome = self._outcome(X, y, expert_predictions)
+        outcome = self._outcome(X, y, expert_predictions, sample_weight)
         return measure_outcome(outcome, "score", sample_weight)
 
     def _outcome(
-        self, X: Any, y: ArrayLike, expert_predictions: Any, price: float | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        expert_predictions: Any,
+        sample_weight: Any,
+        price: float | None = None,
     ) -> Outcome:
         actions, answers = self._answer(X, expert_predictions, price)
-        truth = answer_codes(check_known_labels(y, self.classes_), self.classes_, "y")
+        labels = check_known_labels(y, self.classes_, sample_weight)
+        truth = answer_codes(labels, self.classes_, "y")
         check_length("y", len(truth), len(actions))
         return self._fitted()[0].outcome(actions, answers, truth)

@@ -545,7 +545,8 @@ class MacroAtKClassifier(LabelEstimator):
         """
         ranked = self.predict_ranked(X, indices=True)
         if not self.multilabel_:
-            labels = one_hot(check_known_labels(y, self.classes_), self.classes_)
+            known = check_known_labels(y, self.classes_, sample_weight)
+            labels = one_hot(known, self.classes_)
         else:
             given = check_label_matrix(y)
             check_same_labels(given, self.n_labels_, self.label_names_)

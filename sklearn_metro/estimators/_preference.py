@@ -257,7 +257,9 @@ default="cosine"
             self.distance,
             self.margin,
         )
-        distance = without_strays(self._distances(pairs, pair_distance), weight)
+        distance = self._distances(pairs, pair_distance)
+        # A rare small distance is no stray: equal items must get no margin.
+        distance = np.minimum(distance, without_strays(distance, weight))
         mean = float(np.average(distance, weights=weight))
         self.margin_scale_ = self.margin / mean if mean > 0 else 0.0
 

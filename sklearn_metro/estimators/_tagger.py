@@ -31,10 +31,12 @@ from .._tensors import CPU, DeviceLike, take, to_numpy, to_tensor
 from ..losses import LinearCore
 from ..losses._names import loss_name
 from ..models._base import Blend, Model
+from ..models._objectives import Task
 from ..models._resolve import blend_scores, resolve_model
 from ..models._tagging._linear import fit_linear
 from ..models._tagging._network import fit_networks
 from ..models._tagging._objective import chain_loss
+from ..models._values import sound_task
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 
 # Up to this many tags the exact CRF is worth its few times the sampled loss's cost.
@@ -291,7 +293,8 @@ class SequenceTagger(ModelEstimator):
             s if w else [] for s, w in zip(sequences, weight, strict=True)
         ]
         tokens = self._tokens(kept, lengths * (weight > 0), clone(model), reset=True)
-        return Corpus(tokens, codes, len(classes), weight)
+        task = sound_task(model, Task(tokens.X, weight.repeat(tokens.lengths)))
+        return Corpus(tokens._replace(X=task.X), codes, len(classes), weight)
 
     def _tokens(
         self, sequences: list[Any], lengths: Rows, model: Model, *, reset: bool

@@ -170,7 +170,8 @@ class AtKScorer(MetricScorer):
         scores = _response(estimator, X)
         if is_vector(y_true) or (is_dense_column(y_true) and scores.shape[1] > 1):
             classes = estimator.classes_
-            y_true = one_hot(check_known_labels(y_true, classes), classes)
+            labels = check_known_labels(y_true, classes, kwargs.get("sample_weight"))
+            y_true = one_hot(labels, classes)
         # A tree's probabilities can all be 0 or 1.
         known = any(
             hasattr(estimator, m) for m in ("decision_function", "predict_proba")

@@ -53,7 +53,8 @@ class DeferralScorer(Scorer):
         self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any
     ) -> float:
         system, X = reach_deferral(estimator, X)
-        outcome = system._outcome(X, y_true, kwargs.pop("expert_predictions", None))
+        answers = kwargs.pop("expert_predictions", None)
+        outcome = system._outcome(X, y_true, answers, kwargs.get("sample_weight"))
         return measure_outcome(outcome, **self._kwargs, **kwargs)
 
 

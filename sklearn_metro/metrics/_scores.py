@@ -145,6 +145,8 @@ def metric_score(
             averaged(confusion_matrix(truth, guess, to_tensor(weight), len(labels)))
         )
 
+    if len(labels) > 2:  # Rows of weight 0 bring no class of their own.
+        labels = distinct_labels(true[weight > 0], predicted[weight > 0])
     check_at_most_two(labels)
     if pos_label is None:
         pos_label = default_pos_label(labels, metric)

@@ -23,13 +23,18 @@ def reads_token_ids(model: Model, task: Task) -> bool:
     return not reader_for(module, task.X).dtype.is_floating_point
 
 
-def trainer_of(model: Model, task: Task) -> Trainer[Any]:
-    """Return the model's trainer; one of ours gets measurements without their strays."""
+def sound_task(model: Model, task: Task) -> Task:
+    """Return the task; a model of ours gets measurements without their strays."""
     # Others' models and transformers get X as it is, and pairs have sound items.
     if (model._can.linear or model._can.input_gradients) and not isinstance(
         task.X, Pairs
     ):
         X = without_strays(task.X, task.weight)
         if X is not task.X and not reads_token_ids(model, task):
-            task = replace(task, X=X)
-    return model._trainer(task)
+            return replace(task, X=X)
+    return task
+
+
+def trainer_of(model: Model, task: Task) -> Trainer[Any]:
+    """Return the model's trainer for the sound task."""
+    return model._trainer(sound_task(model, task))

@@ -103,7 +103,7 @@ class DeferralDisplay:
         steps, system = reach(estimator, TwoStageDeferral)
         X = transform(steps, X)
         working, freely, never = (
-            system._outcome(X, y, expert_predictions, price)
+            system._outcome(X, y, expert_predictions, sample_weight, price)
             for price in (None, 0.0, math.inf)
         )
         weight = check_sample_weight(sample_weight, len(working.actions))

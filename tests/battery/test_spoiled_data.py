@@ -19,13 +19,16 @@ from sklearn_metro import (
     MMOClassifier,
     PreferenceRanker,
     RobustClassifier,
+    SequenceTagger,
     SurrogateClassifier,
     TwoStageDeferral,
 )
 from sklearn_metro._inputs.strays import without_strays
-from sklearn_metro.models import LinearModel, TorchModel
+from sklearn_metro.metrics import at_k_scorer, deferral_scorer, fbeta_scorer
+from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from tests.battery.cases import every_estimator, outputs, problem
 from tests.data import imbalanced, known_classes, multilabel
+from tests.tagging_data import tagging
 
 OF_CLASSES = [METROClassifier, SurrogateClassifier, RobustClassifier, TwoStageDeferral]
 
@@ -67,6 +70,69 @@ def test_only_rare_and_far_cells_are_pulled_in(container):
         sparse.csr_array(without_strays(given, np.ones(200))).toarray(), expected
     )
     assert given[5, 0] == 99999
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, sparse.csr_matrix])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint16])
+def test_a_zero_is_a_stray_only_where_zeros_are_rare(container, dtype):
+    X = np.random.default_rng(0).integers(1990, 2020, (200, 3)).astype(dtype)
+    X[:10, 1] = X[:150, 2] = 0
+    expected = X.copy()
+    X[[5, 6], 0], expected[[5, 6], 0] = (0, 60000), (1990, 2019)
+    sound = without_strays(container(X), np.ones(200))
+    assert (type(sound), sound.dtype) == (type(container(X)), dtype)
+    assert_array_equal(sparse.csr_array(sound).toarray(), expected)
+
+
+@pytest.mark.parametrize("Estimator", [SurrogateClassifier, TwoStageDeferral])
+def test_the_year_zero_does_not_choose_the_penalty(Estimator):
+    X, y, _ = known_classes(2400, 3)
+    X[:, 1] += 2000
+    spoiled = X[:400].copy()
+    spoiled[3, 1] = 0
+    clean, other = (
+        Estimator().fit(rows, y[:400]).score(X[400:], y[400:])
+        for rows in (X[:400], spoiled)
+    )
+    assert other > clean - 0.01
+
+
+@pytest.mark.parametrize("model", [None, MLPModel(16)])
+def test_a_tagger_takes_a_spoiled_cell_for_the_nearest_value(model):
+    X, y = tagging(dicts=False)
+    transitions = []
+    for value in (1, 99999):
+        X[3][0, 0] = value
+        transitions.append(SequenceTagger(model, cv=0.25).fit(X, y).transitions_)
+    assert_allclose(*transitions)
+
+
+def test_a_rare_small_distance_is_no_stray():
+    X, y = problem(PreferenceRanker)
+    distance = np.random.default_rng(0).uniform(0.95, 1, len(y))
+    distance[:5], distance[5] = 0, 0.01
+    ranker = PreferenceRanker(margin=1, distance="precomputed")
+    ranker.fit(X, y, pair_distance=distance)
+    assert ranker.margin_scale_ == pytest.approx(1 / distance.mean())
+
+
+@pytest.mark.parametrize(
+    ("estimator", "scorer"),
+    [
+        (SurrogateClassifier(), fbeta_scorer()),
+        (TwoStageDeferral(), deferral_scorer("accuracy")),
+        (MacroAtKClassifier(k=1), at_k_scorer("f1", k=1)),
+    ],
+)
+def test_a_class_on_rows_of_weight_zero_is_not_scored(estimator, scorer):
+    X, y = imbalanced()
+    weight = np.arange(len(y)) >= 20
+    marked = np.where(weight, y, -1)
+    estimator.fit(X, marked, sample_weight=weight)
+    for score in (type(estimator).score, scorer):
+        assert score(estimator, X, marked, sample_weight=weight) == pytest.approx(
+            score(estimator, X[weight], y[weight])
+        )
 
 
 @pytest.mark.parametrize("Estimator", [*OF_CLASSES, MacroAtKClassifier])
