@@ -13,6 +13,7 @@ from joblib import parallel_config
 from lightgbm import LGBMClassifier, early_stopping
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
+from scipy.stats import spearmanr
 from sklearn import config_context
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
@@ -33,6 +34,7 @@ from sklearn_metro import (
 )
 from sklearn_metro.metrics import metric_score
 from sklearn_metro.models._wrapped._clones import unfitted_copy
+from tests.data import matching_folds
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*resamples its rows",
@@ -121,6 +123,33 @@ def near_the_best(use):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_fresh_classifier(name, use):
     assert score(use, MODELS[name]) > near_the_best(use)
+
+
+@pytest.mark.parametrize("name", [*BOOSTERS, "histogram", "svm", "own objective"])
+def test_a_refit_without_costs_ranks_as_the_bare_classifier(name):
+    bare, y = unfitted_copy(MODELS[name]).set_params(random_state=0), LOGITS[:, 0] > 4
+    ours = METROClassifier(bare, search="threshold", refit=True, cv=2)
+    scores = ours.fit(X[TRAIN], y[TRAIN]).decision_function(X[TEST])
+    bare.fit(X[TRAIN], y[TRAIN])
+    method = "predict_proba" if hasattr(bare, "predict_proba") else "decision_function"
+    own = getattr(bare, method)(X[TEST]).reshape(len(scores), -1)[:, -1]
+    assert spearmanr(scores, own).statistic > 0.9999
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("use", USES)
+def test_weights_equal_repeated_rows(use, seed):
+    estimator, kind = USES[use]
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    repeats = np.random.default_rng(seed).integers(0, 4, 300)
+    weighted, repeated = (
+        unfitted_copy(estimator).set_params(estimator=model, cv=folds)
+        for folds in matching_folds(repeats)
+    )
+    rows = np.arange(300).repeat(repeats)
+    weighted.fit(X[:300], TARGETS[kind][:300], sample_weight=repeats)
+    repeated.fit(X[rows], TARGETS[kind][rows])
+    assert_array_equal(weighted.predict(X), repeated.predict(X))
 
 
 @pytest.mark.parametrize("use", USES)
