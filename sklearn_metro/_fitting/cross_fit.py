@@ -124,7 +124,7 @@ class CrossFitter:
     def with_task(self, **changes: Any) -> "CrossFitter":
         """Return a fitter on the same folds, whose task differs in some fields."""
         task = replace(self.task, **changes)
-        return CrossFitter(self.model, task, self.folds, self.seed, refit=self.refit)
+        return type(self)(self.model, task, self.folds, self.seed, refit=self.refit)
 
     def with_folds(self, folds: Sequence[Fold]) -> "CrossFitter":
         """Return a fitter on other folds, which shares the prepared data."""

@@ -25,8 +25,8 @@ from .cross_fit import CrossFitter
 # The coefficients that change nothing. They are those of a score, its row's
 # log-sum-exp, its row's maximum, its label's prior log-odds, the score times that, and 1.
 IDENTITY = np.array([1.0, 0, 0, 0, 0, 0])
-# Fewer positives than this cannot support six coefficients.
-_LEAST_POSITIVES = 100
+#: Fewer positives than this cannot support six coefficients.
+LEAST_POSITIVES = 100
 _AMPLE_PAIRS = 400_000
 #: Log-odds whose probability is 0 or 1 in floating point.
 CERTAIN = 1000.0
@@ -142,10 +142,10 @@ def calibrate_labels(
     positive, counts = true_labels(fitter, scores), as_row_counts(task.weight[rows])
     n_positives = positive.sum(axis=1)
     fewer = min(n_positives @ counts, (positive.shape[1] - n_positives) @ counts)
-    if fewer == 0 or (fewer < _LEAST_POSITIVES and are_log_odds):
+    if fewer == 0 or (fewer < LEAST_POSITIVES and are_log_odds):
         return calibration
 
-    row, column, rate = _sample_pairs(scores.scores, positive, fitter.seed)
+    row, column, rate = sample_pairs(scores.scores, positive, fitter.seed)
     is_on, weight = positive[row, column], counts[row] / rate
     # Weighed as a half, the few scores of the positives do not pass for strays.
     halves = weight / np.bincount(is_on, weight)[is_on.astype(np.intp)]
@@ -153,7 +153,7 @@ def calibrate_labels(
     summaries = without_strays(np.hstack([scores.log_sum, scores.largest]), counts)
     prior = calibration.prior_scores[scores.each_label[row, column]]
     terms = np.column_stack([own, summaries[row], prior, own * prior])
-    if fewer < _LEAST_POSITIVES:
+    if fewer < LEAST_POSITIVES:
         terms[:, 1:] = 0
     elif fitter.refits and (calibration.constant & (task.priors > 0)).any():
         # A label that is always on rules the row's summaries, and a refit rescales it.
@@ -174,21 +174,24 @@ def calibrate_each_label(
     return slopes.clip(min=1e-6), shifts
 
 
-def _sample_pairs(
-    scores: NDArray[Any], positive: NDArray[np.bool_], seed: int
+def sample_pairs(
+    scores: NDArray[Any],
+    positive: NDArray[np.bool_],
+    seed: int,
+    ample: int = _AMPLE_PAIRS,
 ) -> tuple[NDArray[Any], ...]:
     """Return the rows and columns of ample scores, and the chance that each was drawn.
 
     Most pairs of a row and a label are sure negatives, which say little and are thinned.
     """
-    if positive.size <= _AMPLE_PAIRS:
+    if positive.size <= ample:
         return *np.indices(positive.shape).reshape(2, -1), np.ones(positive.size)
     generator, values = torch.Generator().manual_seed(seed), to_tensor(scores)
-    scale = _AMPLE_PAIRS / 4 / (float(values.sigmoid().sum()) + positive.sum())
+    scale = ample / 4 / (float(values.sigmoid().sum()) + positive.sum())
     parts = []
     for rows in row_blocks(len(positive), 2**20 // positive.shape[1]):
         interest = torch.where(to_tensor(positive[rows]), 1, values[rows].sigmoid())
-        rate = (scale * interest + _AMPLE_PAIRS / 4 / positive.size).clamp_(max=1)
+        rate = (scale * interest + ample / 4 / positive.size).clamp_(max=1)
         kept = torch.rand(rate.shape, generator=generator) < rate
         row, column = torch.nonzero(kept, as_tuple=True)
         parts.append((rows.start + row, column, rate[row, column]))

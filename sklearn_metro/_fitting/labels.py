@@ -41,6 +41,8 @@ def recalibrate(
     improve on them as a rule, unless the held-out rows show a clear gain.
     """
     own = LabelCalibration(fitter.task.priors, trained=fitter.can.training)
+    if fitter.can.stacks:
+        return own
     if fitter.can.training or not are_log_odds:
         usual = calibrate_labels(fitter, scores, are_log_odds=are_log_odds)
         if fitter.can.custom_loss or (usual.coefficients != own.coefficients).any():
@@ -74,6 +76,15 @@ def tune_label_penalty(fitter: CrossFitter) -> CrossFit:
         columns = np.unique(order[np.searchsorted(mass, steps * mass[-1])])
     negligible = 0.01 * rarity[columns].sum()
     return tune_penalty(fitter, MarginObjective.plain(columns), negligible)
+
+
+def fit_plain_labels(fitter: CrossFitter) -> CrossFit:
+    """Fit the plain logistic loss of every label, at the penalty of least held-out loss."""
+    tuned, n_labels = tune_label_penalty(fitter), fitter.task.n_labels
+    if tuned.objective.n_outputs == n_labels:
+        return tuned
+    objective = MarginObjective.plain(np.arange(n_labels))
+    return fitter.fit([objective._replace(alpha=tuned.objective.alpha)], [None])[0]
 
 
 def _cross_fit_labels(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._tensors import CPU, to_tensor
 from ..models._base import Blend
-from ..models._resolve import blend_scores
+from ..models._blends import blend_scores
 from .cross_fit import CrossFit
 
 _ROWS_TO_COMPARE = 1000

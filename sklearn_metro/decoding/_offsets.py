@@ -26,13 +26,14 @@ def score_spread(scores: Tensor, weight: Tensor) -> float:
 
 
 def best_offsets(
-    scores: Tensor, codes: Tensor, weight: Tensor, metric: ClassMetric
+    scores: Tensor, truth: Tensor, weight: Tensor, metric: ClassMetric
 ) -> Tensor:
     """Return offsets that raise the metric of predicting the highest score.
 
     The metric of hard decisions moves in steps, and its maximum follows the noise of a few
     rows. Here a row near a boundary is shared between the classes, and each offset moves
-    by the balance of the rows that pull it up and down.
+    by the balance of the rows that pull it up and down. ``truth`` holds each row's class,
+    or its probability of each.
     """
     width = _SOFTNESS * (score_spread(scores, weight) or 1.0)
     scores, n_classes = scores.double() / width, scores.shape[1]
@@ -40,8 +41,13 @@ def best_offsets(
     for _ in range(_N_STEPS):
         shares = (scores + offsets).softmax(1)
         counted = shares * weight[:, None]
-        confusion = scores.new_zeros(n_classes, n_classes).index_add_(0, codes, counted)
-        gains = metric.gains(confusion)[codes]
+        if truth.ndim == 2:
+            gains = truth @ metric.gains(truth.T @ counted)
+        else:
+            confusion = scores.new_zeros(n_classes, n_classes).index_add_(
+                0, truth, counted
+            )
+            gains = metric.gains(confusion)[truth]
         gains -= (gains * shares).sum(1, keepdim=True)
         # One row's worth of drag keeps a class still when only a sliver of a row pulls it.
         drag = gains.abs().amax(0).clamp_(min=1e-300)

@@ -81,6 +81,39 @@ def best_cut(curve: Curve, metric: Metric, zero_division: float = 0.0) -> Cut:
     return Cut(float(thresholds[median]), value, error, level)
 
 
+def trust(expected: Tensor, happened: Tensor, weight: Tensor) -> float:
+    """Return how far to count on probabilities, given which of their events happened.
+
+    It is a half if the expected and the true count are two standard errors apart.
+    """
+    variance = float(weight @ (expected * (1 - expected))) + 1e-12
+    z_squared = float(weight @ (happened.double() - expected)) ** 2 / variance
+    return 1 / (1 + (z_squared / 4) ** 2)
+
+
+def expected_cut(
+    log_odds: Tensor,
+    positive: Tensor,
+    weight: Tensor,
+    metric: Metric,
+    zero_division: float = 0.0,
+) -> Cut:
+    """Return the best threshold with hits counted from calibrated probabilities.
+
+    That removes the noise of a few positives, as far as the labels of the rows near the
+    threshold bear the probabilities out. The value is that of the labels.
+    """
+    expected = log_odds.double().sigmoid()
+    first = best_cut(all_cuts(log_odds, expected, weight), metric, zero_division)
+    near = weight * ((log_odds - first.threshold).abs() < 1)
+    hits = positive.double().lerp(expected, trust(expected, positive, near))
+    cut = best_cut(all_cuts(log_odds, hits, weight), metric, zero_division)
+    seen = cut_at_zero(
+        log_odds - cut.threshold, positive, weight, metric, zero_division
+    )
+    return seen._replace(threshold=cut.threshold)
+
+
 def all_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> Curve:
     """Return the curve of some scores; ``positive`` holds booleans or probabilities.
 
@@ -89,7 +122,7 @@ def all_cuts(scores: Tensor, positive: Tensor, weight: Tensor) -> Curve:
     """
     if len(scores) <= _MOST_SORTED:
         return _sorted_cuts(scores, positive, weight)
-    parts = scores, scores[positive.bool()]
+    parts = scores, scores[positive >= 0.5]
     sample = torch.cat(
         [part[:: 1 + 64 * len(part) // _MOST_SORTED] for part in parts]
         + [torch.stack(scores.aminmax())]

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from ..metrics._linear_fractional import RatioMetric
 from ..metrics._operating import OperatingPoint
 from ._offsets import best_offsets, score_spread
 from ._operating_cut import operating_cut
-from ._threshold import Cut, all_cuts, best_cut, cut_at_zero
+from ._threshold import Cut, all_cuts, best_cut, cut_at_zero, expected_cut, trust
 
 
 class Tuned(NamedTuple):
@@ -41,13 +41,15 @@ class Tuned(NamedTuple):
 class Tuner(ABC):
     """A metric on some rows, at the best thresholds or, unless it ``tunes``, at zero.
 
-    ``weight`` says how many rows of evidence each row is.
+    ``weight`` says how many rows of evidence each row is. ``calibrated`` scores are
+    log-odds or log-probabilities, from which hits may be counted.
     """
 
     metric: Any
     labels: Any
     weight: NDArray[np.float64]
     tunes: bool = True
+    calibrated: bool = field(default=False, kw_only=True)
 
     def on(self, rows: Rows) -> Self:
         """Return the tuner of some of the rows."""
@@ -55,7 +57,7 @@ class Tuner(ABC):
 
     def monitor(self, scores: Tensor, rows: Rows) -> float:
         """Return the metric of one fold's scores, for early stopping."""
-        return self.on(rows).tune(scores.cpu()).value
+        return replace(self.on(rows), calibrated=False).tune(scores.cpu()).value
 
     @abstractmethod
     def tune(self, scores: Tensor) -> Tuned:
@@ -85,6 +87,8 @@ class ThresholdTuner(Tuner):
         metric = self.metric
         if isinstance(metric, OperatingPoint):
             return operating_cut(all_cuts(scores, positive, weight), metric)
+        if self.tunes and self.calibrated:
+            return expected_cut(scores, positive, weight, metric, self.zero_division)
         if self.tunes:
             return best_cut(
                 all_cuts(scores, positive, weight), metric, self.zero_division
@@ -160,6 +164,11 @@ class OffsetTuner(Tuner):
         if not self.tunes:
             return self.at(scores, np.zeros(scores.shape[1]))
         true, weight = to_tensor(self.labels), to_tensor(self.weight)
+        if self.calibrated:
+            expected = scores.double().softmax(1)
+            surest, chosen = expected.max(1)
+            seen = (true[:, None] == torch.arange(scores.shape[1])).double()
+            true = seen.lerp(expected, trust(surest, chosen == true, weight))
         return self.at(
             scores, -to_numpy(best_offsets(scores, true, weight, self.metric))
         )

@@ -18,16 +18,17 @@ from .._caller import isolated
 from .._compat import HasMethods, Interval, Options, RealNotInt, fit_context
 from .._fitting import progress
 from .._fitting.cross_fit import CrossFitter, Refit
+from .._fitting.stack import StackFitter
 from .._inputs.cv import make_folds
 from .._inputs.folds import Fold
 from .._inputs.seeds import RandomStateLike, get_seed
 from .._inputs.weights import check_sample_weight, count_rows
 from .._saving import Saveable
 from .._tensors import CPU, DeviceLike, resolve_device
-from ..models import LinearModel
+from ..models import AutoModel, LinearModel
 from ..models._base import Model
 from ..models._objectives import Task
-from ..models._resolve import resolve_model, unwrap_labels
+from ..models._resolve import is_auto, resolve_model, unwrap_labels
 from ..models._wrapped._clones import unfitted_copy
 from ..models._wrapped._keywords import requested_metadata
 
@@ -105,7 +106,7 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
     _model_parameters: ClassVar[tuple[str, ...]] = ("estimator",)
 
     def set_params(self, **params: Any) -> Self:
-        """Set parameters; ``estimator__alpha`` and the like work on None too.
+        """Set parameters; ``estimator__alpha`` and the like work on None and "auto" too.
 
         Parameters
         ----------
@@ -125,8 +126,9 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
                 )
         for name in self._model_parameters:
             nested = any(key.startswith(f"{name}__") for key in params)
-            if nested and params.get(name, getattr(self, name)) is None:
-                params[name] = LinearModel()
+            model = params.get(name, getattr(self, name))
+            if nested and (model is None or is_auto(model)):
+                params[name] = LinearModel() if model is None else AutoModel()
         super().set_params(**params)
         return self
 
@@ -239,9 +241,8 @@ class ModelEstimator(CallbackSupportMixin, Saveable):
         self, model: Model, task: Task, folds: Sequence[Fold], *, refit: Refit = "auto"
     ) -> CrossFitter:
         """Return what trains the model on these folds."""
-        return CrossFitter(
-            model, task, folds, self._seed, refit=self._refit(model, refit)
-        )
+        kind = StackFitter if model._can.stacks else CrossFitter
+        return kind(model, task, folds, self._seed, refit=self._refit(model, refit))
 
     def _refit(self, model: Model, refit: Refit = "auto") -> Refit:
         """Settle the one case in which "auto" leaves a model to slight some rows.

@@ -11,8 +11,8 @@ from .._inputs.labels import check_known_labels, check_labels, distinct_labels
 from .._inputs.weights import check_length, check_sample_weight
 from ..models import LinearModel
 from ..models._base import Blend
+from ..models._blends import blend_scores, check_fitted_features
 from ..models._objectives import Outputs
-from ..models._resolve import blend_scores, check_fitted_features
 from ._base import ModelEstimator
 
 

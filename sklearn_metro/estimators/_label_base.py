@@ -24,12 +24,9 @@ from .._tensors import BLOCK_SCORES, row_blocks
 from ..metrics import metric_score
 from ..metrics._names import MetricLike
 from ..models._base import Blend, Model
+from ..models._blends import blend_scores, check_fitted_features, mean_importances
 from ..models._objectives import Outputs, Task
-from ..models._resolve import (
-    blend_scores,
-    check_fitted_features,
-    mean_importances,
-)
+from ..models._wrapped._precomputed import PrecomputedModel
 from ..models._wrapped._scores import check_width
 from ._base import ModelEstimator
 
@@ -78,7 +75,7 @@ class LabelEstimator(ClassifierMixin, ModelEstimator):
                 "Y has only one class: no row that has weight has any label. Training "
                 "needs some positives."
             )
-        if isinstance(self.estimator, str):
+        if isinstance(model, PrecomputedModel):
             check_width(self.estimator, task.X, "labels", self.n_labels_)
             if names is not None:
                 check_column_order(X, names)

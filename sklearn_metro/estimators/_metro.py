@@ -49,12 +49,9 @@ from ..metrics._operating import OperatingPoint
 from ..metrics._scores import check_costs_are_used
 from ..models import LinearModel
 from ..models._base import Blend
+from ..models._blends import mean_importances, rescale
 from ..models._objectives import Task
-from ..models._resolve import (
-    mean_importances,
-    rescale,
-    resolve_model,
-)
+from ..models._resolve import resolve_model
 from ..models._wrapped._model import frozen_classes
 from ..models._wrapped._precomputed import PrecomputedModel
 from ._base import METRIC_CONSTRAINTS, atomic_fit
@@ -439,6 +436,9 @@ class METROClassifier(BlendClassifier):
         codes = task.y[rows] if task.labels is None else task.labels[rows]
         counts = counts_of_rows(as_row_counts(task.weight), rows)
         held_out = Bins(to_numpy(blend.scores()), codes, counts)
+        threshold = (
+            0.0 if isinstance(search, RowCostSearch) else -float(blend.offset[0])
+        )
         if isinstance(goal.metric, OperatingPoint):
             is_sampled = self.weight_type == "sampling"
             certificate = certify_blend(
@@ -447,6 +447,7 @@ class METROClassifier(BlendClassifier):
             self.constraint_met_ = certificate.met
             models = rescale(models, 1, -certificate.threshold)
             held_out.scores[:] -= certificate.threshold
+            threshold += certificate.threshold
             self._store_blend(rescale(models, sign))
         elif self.loss_ == PLUG_IN:
             self.decision_costs_ = goal.metric.costs
@@ -463,6 +464,7 @@ class METROClassifier(BlendClassifier):
             self.weight_type,
             calibrate=bool(self.probability),
             is_stale=is_stale,
+            to_log_odds=sign * threshold if fitter.can.stacks else None,
         )
         self._summary_ = summary.to_state()
         if not isinstance(search, RowCostSearch):
@@ -691,7 +693,7 @@ class METROClassifier(BlendClassifier):
         """
         predicted, metric = self.predict(X, costs=costs), get_any_metric(self.metric)
         if self.average_ == "binary":
-            labels = check_known_labels(y, self.classes_)
+            labels = check_known_labels(y, self.classes_, sample_weight)
         else:
             labels, _ = self._check_truth(y, None, len(predicted))
         if isinstance(metric, CostMatrix):

@@ -42,9 +42,10 @@ from ..losses import MarginLoss
 from ..losses._names import get_loss
 from ..losses._preference import has_link, win_probability
 from ..models._base import Blend
+from ..models._blends import blend_scores
 from ..models._objectives import Task
 from ..models._pairs import PairModel
-from ..models._resolve import USE_OUR_MODEL, blend_scores, require, resolve_model
+from ..models._resolve import USE_OUR_MODEL, require, resolve_model
 from ..models._values import reads_token_ids
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 

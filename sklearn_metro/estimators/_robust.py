@@ -35,14 +35,9 @@ from ..losses._ball import Ball
 from ..losses._names import get_loss, loss_name
 from ..models._attack import survives_attack
 from ..models._base import Model
+from ..models._blends import blend_scores, check_fitted_features
 from ..models._certificate import certified_radii
-from ..models._resolve import (
-    USE_OUR_MODEL,
-    blend_scores,
-    check_fitted_features,
-    require,
-    resolve_model,
-)
+from ..models._resolve import USE_OUR_MODEL, require, resolve_model
 from ..models._scaling import feature_moments
 from ._base import SHARED_CONSTRAINTS, atomic_fit
 from ._class_base import BlendClassifier

@@ -31,8 +31,9 @@ from .._tensors import CPU, DeviceLike, take, to_numpy, to_tensor
 from ..losses import LinearCore
 from ..losses._names import loss_name
 from ..models._base import Blend, Model
+from ..models._blends import blend_scores
 from ..models._objectives import Task
-from ..models._resolve import blend_scores, resolve_model
+from ..models._resolve import resolve_model
 from ..models._tagging._linear import fit_linear
 from ..models._tagging._network import fit_networks
 from ..models._tagging._objective import chain_loss

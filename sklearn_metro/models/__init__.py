@@ -1,7 +1,8 @@
 """Hypothesis sets with their solvers: what to pass as ``estimator``."""
 
+from ._auto._model import AutoModel
 from ._linear import LinearModel
 from ._mlp import MLPModel
 from ._torch import TorchModel
 
-__all__ = ["LinearModel", "MLPModel", "TorchModel"]
+__all__ = ["AutoModel", "LinearModel", "MLPModel", "TorchModel"]

@@ -95,6 +95,10 @@ class Trainer(ABC, Generic[State]):
         (whole,) = blocks
         return whole
 
+    def history(self, state: State) -> dict[str, NDArray[Any]] | None:
+        """Return a table of the parts that a fit is made of, if it has any."""
+        return None
+
     def warn_if_unconverged(self, states: Sequence[State]) -> None:
         """Warn, once, if any of the states that are kept ran out of iterations."""
 
@@ -125,6 +129,8 @@ class Capabilities:
     pairs: bool = False
     #: It can be trained together with the transitions of a chain.
     chains: bool = False
+    #: It combines other models' held-out scores, so its own are calibrated already.
+    stacks: bool = False
 
 
 _REASONS = {
@@ -220,6 +226,6 @@ class ScoringModel(Model):
         with warnings.catch_warnings():
             # Only the estimator that owns the model knows the names.
             warnings.filterwarnings("ignore", "X has feature names")
-            X = check_numeric_features(self, X, reset=False)
+            X = self._check_features(self, X, reset=False)
         scores = self._scores(X, CPU)
         return scores[:, 0] if scores.shape[1] == 1 else scores

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,42 +14,69 @@ from sklearn.base import clone
 from torch import Tensor, nn
 
 from .._compat import Interval, StrOptions
+from .._inputs.features import dense
 from .._inputs.memory import check_memory
+from .._inputs.pairs import Pairs
 from .._tensors import CPU, row_blocks, to_numpy, to_tensor
+from ._base import Trainer
+from ._network._cycle import CycleTrainer
 from ._network._forward import Reader, Trained
+from ._network._perceptrons import Perceptrons
 from ._network._trainer import AdamModel
 from ._objectives import Task
-from ._scaling import feature_moments, feature_units
+from ._scaling import feature_moments, feature_units, is_mostly_zero
+
+# The epochs of a cycle whose length is "auto".
+_CYCLE = 30
+_ROW_LENGTH = 10.0
+# So many rows show which features take more than two values.
+_ROWS_TO_SCREEN = 2000
 
 
 class MLPModel(AdamModel):
-    """A multi-layer perceptron with ReLU units, trained through skorch with Adam.
+    """A multi-layer perceptron with ReLU units.
 
-    One network is trained on each fold. It stops early on the metric of that fold's
-    held-out rows, and keeps its best epoch. Image-shaped X is flattened.
+    One network is trained on each fold, in one of two ways. At a constant rate, skorch
+    trains each with Adam until the metric of its held-out rows stops improving. In a
+    *cycle*, all folds are trained as one module: the outputs start at the priors, AdamW's
+    rate rises and falls once, and a running average of the weights is kept from the epoch
+    of least held-out loss. Image-shaped X is flattened.
 
     Parameters
     ----------
     hidden_layer_sizes : int or sequence of int, default=(100,)
         The width of each hidden layer.
     alpha : float, default=1e-4
-        The loss has ``alpha / 2`` times the squared weights added, biases excluded.
+        The loss has ``alpha / 2`` times the squared weights added, biases excluded. In
+        a cycle, ``6000 * alpha`` is AdamW's weight decay instead.
     standardize : "auto" or bool, default="auto"
         Whether the network sees centred features of unit variance. "auto" follows the
         rule of :class:`LinearModel`. ``coefs_`` is always in the units of X.
     learning_rate : float, default=0.01
-        Adam's step size.
+        The step size; in a cycle, its peak.
     batch_size : "auto" or int, default="auto"
-        The most rows in one step. "auto" is a sixteenth of the rows, from 16 to 512.
+        The most rows in one step. "auto" is a sixteenth of the rows, from 16 to 512. In
+        a cycle it is a thirty-second, from 32 to 1024.
     max_epochs : int, default=200
         Limit on the passes over the data, for each network.
     n_iter_no_change : int, default=10
-        Training stops after this many epochs in which neither the held-out metric nor
-        the held-out loss has improved.
+        At a constant rate, training stops after this many epochs in which neither the
+        held-out metric nor the held-out loss has improved.
     mixed_precision : bool, default=False
         Whether the training steps compute in bfloat16, for a device that is faster at
         it. The weights, the loss, all scoring and the product with a sparse X keep their
         full precision.
+    cycle_epochs : "auto", int or None, default="auto"
+        The length of the cycle, up to ``max_epochs``; None trains at a constant rate.
+        "auto" is 30 for a matrix of labels or with an ``embedding_size``, and otherwise
+        None. The robust classifier, the ranker and the tagger have no cycle.
+    dropout : "auto" or float, default="auto"
+        The share of the hidden units that each training row leaves out. "auto" is 0.5 for
+        a matrix of labels in a cycle, and otherwise 0.
+    embedding_size : int, default=0
+        The number of learned cosines of each feature that takes more than two values.
+        They help the network to follow the sharp changes that tables often have, and 4 is
+        a good start. They need a cycle, and a dense X.
 
     Attributes
     ----------
@@ -57,6 +84,9 @@ class MLPModel(AdamModel):
         Each layer's weights, of shape (n_inputs, n_outputs).
     intercepts_ : list of ndarray
         Each layer's biases.
+    embedding_ : tuple of ndarray
+        With an ``embedding_size``: ``(columns, frequencies, phases)``. The first layer
+        then reads X, followed by ``cos(X[:, columns] * frequencies + phases)``.
     n_iter_ : int
         Number of epochs run.
     n_features_in_ : int
@@ -79,10 +109,18 @@ class MLPModel(AdamModel):
             Interval(Integral, 1, None, closed="left"),
         ],
         "standardize": [StrOptions({"auto"}), "boolean"],
+        "cycle_epochs": [
+            StrOptions({"auto"}),
+            Interval(Integral, 1, None, closed="left"),
+            None,
+        ],
+        "dropout": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="left")],
+        "embedding_size": [Interval(Integral, 0, None, closed="left")],
     }
 
     coefs_: list[NDArray[np.float64]]
     intercepts_: list[NDArray[np.float64]]
+    embedding_: tuple[NDArray[Any], ...]
 
     def __init__(
         self,
@@ -95,6 +133,9 @@ class MLPModel(AdamModel):
         max_epochs: int = 200,
         n_iter_no_change: int = 10,
         mixed_precision: bool = False,
+        cycle_epochs: int | str | None = "auto",
+        dropout: float | str = "auto",
+        embedding_size: int = 0,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.alpha = alpha
@@ -104,29 +145,103 @@ class MLPModel(AdamModel):
         self.max_epochs = max_epochs
         self.n_iter_no_change = n_iter_no_change
         self.mixed_precision = mixed_precision
+        self.cycle_epochs = cycle_epochs
+        self.dropout = dropout
+        self.embedding_size = embedding_size
 
-    def _module(self, X: Any, n_outputs: int, device: torch.device) -> nn.Module:
+    def _migrate(self, saved: int) -> None:
+        self.cycle_epochs, self.dropout, self.embedding_size = "auto", "auto", 0
+
+    def _trainer(self, task: Task) -> Trainer[Any]:
+        n_epochs = self.cycle_epochs
+        if n_epochs == "auto":
+            n_epochs = (
+                _CYCLE if task.outputs == "labels" or self.embedding_size else None
+            )
+        if n_epochs is None or task.reach is not None or isinstance(task.X, Pairs):
+            return super()._trainer(task)
+        return CycleTrainer(self, task, min(int(n_epochs), self.max_epochs))
+
+    def _widths(
+        self, X: Any, n_outputs: int, device: torch.device, n_copies: int = 1
+    ) -> list[int]:
+        """Return the width of each layer, if so many networks fit in memory."""
         hidden = np.atleast_1d(self.hidden_layer_sizes).tolist()
         if not all(isinstance(width, int) and width > 0 for width in hidden):
             raise ValueError(
                 f"hidden_layer_sizes must hold positive integers; got {hidden}."
             )
         widths = [math.prod(X.shape[1:]), *hidden, n_outputs]
+        n_weights = sum(map(math.prod, pairwise(widths)))
+        n_weights += self.embedding_size * widths[0] * widths[1]
         # Each weight has a gradient, Adam's two moments, a running average and a best copy.
         # It is made on the CPU, and kept there in float64.
         for where, n_bytes in {CPU: 12, device: 24}.items():
             check_memory(
-                n_bytes * sum(map(math.prod, pairwise(widths))),
+                n_bytes * n_copies * n_weights,
                 f"A network with layers of {widths} units",
                 "Use smaller hidden_layer_sizes, or fewer features.",
                 where,
             )
-        layers: list[nn.Module] = []
-        for sizes in pairwise(widths):
-            layers += [_Linear(*sizes, dtype=torch.float32), nn.ReLU()]
-        return nn.Sequential(*layers[:-1])
+        return widths
 
-    def _reader(self, task: Task) -> Reader:
+    def _module(self, X: Any, n_outputs: int, device: torch.device) -> nn.Module:
+        if self.embedding_size or self.cycle_epochs not in ("auto", None):
+            raise ValueError(
+                "cycle_epochs and embedding_size need a cycle, which is off with "
+                "cycle_epochs=None and in RobustClassifier, PreferenceRanker and "
+                "SequenceTagger. Leave both at their defaults there."
+            )
+        layers: list[nn.Module] = []
+        for sizes in pairwise(self._widths(X, n_outputs, device)):
+            if layers:
+                layers.append(nn.ReLU())
+            if layers and self.dropout not in ("auto", 0):
+                layers.append(nn.Dropout(float(self.dropout)))
+            layers.append(_Linear(*sizes, dtype=torch.float32))
+        return nn.Sequential(*layers)
+
+    def _perceptrons(
+        self, task: Task, biases: Tensor, embedded: NDArray[np.intp]
+    ) -> Perceptrons:
+        """Return the untrained networks of a cycle, whose outputs start at these biases."""
+        n_copies, n_outputs = biases.shape
+        device, dropout = task.device or CPU, self.dropout
+        widths = self._widths(task.X, n_outputs, device, n_copies)
+        size = self._cycle_batch_size(len(task.weight))
+        check_memory(
+            12 * n_copies * size * sum(widths[1:]),
+            f"The networks' activations on batches of {size:,} rows",
+            "Lower batch_size.",
+            device,
+        )
+        if dropout == "auto":
+            dropout = 0.5 if task.outputs == "labels" else 0.0
+        return Perceptrons(
+            widths, biases, to_tensor(embedded), self.embedding_size, float(dropout)
+        )
+
+    def _cycle_batch_size(self, n_rows: int) -> int:
+        automatic = min(max(n_rows // 32, 32), 1024)
+        return min(
+            automatic if self.batch_size == "auto" else int(self.batch_size), n_rows
+        )
+
+    def _embedded_features(self, task: Task) -> NDArray[np.intp]:
+        """Return the features that get cosines."""
+        if not self.embedding_size:
+            return np.empty(0, np.intp)
+        if sparse.issparse(task.X):
+            raise ValueError(
+                "embedding_size needs a dense X. Leave it at 0 for sparse rows."
+            )
+        rows = np.flatnonzero(task.weight)
+        values = np.sort(
+            _flatten(task.X[rows[:: len(rows) // _ROWS_TO_SCREEN + 1]]), axis=0
+        )
+        return np.flatnonzero((values[1:] != values[:-1]).sum(axis=0) > 1)
+
+    def _reader(self, task: Task, *, in_cycle: bool = False) -> Reader:
         moments = feature_moments(_flatten(task.X), task.weight)
         units = feature_units(moments, self.standardize)
         if task.reach is not None and self.standardize:
@@ -134,32 +249,84 @@ class MLPModel(AdamModel):
             units = np.hypot(units, task.reach)
         # A constant feature says nothing, and its untrained weights would add noise.
         factor = (moments.std > 0) / units
+        if in_cycle and self.standardize and is_mostly_zero(moments):
+            # On rows of unit length, as TF-IDF has them, one cycle is too short to learn.
+            factor *= _ROW_LENGTH / (np.linalg.norm(factor * moments.std) or 1.0)
         # Features that are mostly zero are near their centre already.
         center = moments.mean * (moments.density > 0.5) * bool(self.standardize)
         return Reader(torch.float32, (center, factor))
 
     def _fitted(self, trained: Trained, reader: Reader | None, X: Any) -> "MLPModel":
         arrays = [to_numpy(p).astype(np.float64) for p in trained.module.parameters()]
-        fitted: MLPModel = clone(self)
-        fitted.coefs_, fitted.intercepts_ = [w.T for w in arrays[::2]], arrays[1::2]
+        coefs = [weight.T for weight in arrays[::2]]
+        return self._holding(coefs, arrays[1::2], reader, X, trained.n_epochs)
+
+    def _fitted_copy(
+        self,
+        parameters: dict[str, Tensor],
+        embedded: NDArray[np.intp],
+        reader: Reader,
+        X: Any,
+        n_epochs: int,
+    ) -> "MLPModel":
+        """Return a public model that holds one of the networks of a cycle."""
+        arrays = {
+            name: to_numpy(p[0]).astype(np.float64) for name, p in parameters.items()
+        }
+        coefs = [array for name, array in arrays.items() if name.startswith("weights")]
+        biases = [
+            array[0] for name, array in arrays.items() if name.startswith("biases")
+        ]
+        if not len(embedded):
+            return self._holding(coefs, biases, reader, X, n_epochs)
+        assert reader.scaling is not None
+        coefs[0] *= arrays["scales"].T
+        fitted, columns = (
+            self._holding(coefs, biases, reader, X, n_epochs),
+            np.tile(embedded, self.embedding_size),
+        )
+        center, factor = (part[columns] for part in reader.scaling)
+        frequencies = arrays["frequencies"].ravel() * factor
+        fitted.embedding_ = (
+            columns,
+            frequencies,
+            arrays["phases"].ravel() - center * frequencies,
+        )
+        return fitted
+
+    def _holding(
+        self,
+        coefs: list[NDArray[np.float64]],
+        intercepts: list[NDArray[np.float64]],
+        reader: Reader | None,
+        X: Any,
+        n_epochs: int,
+    ) -> "MLPModel":
+        """Return a fitted copy of these layers, which are brought to the units of X."""
         if reader is not None and reader.scaling is not None:
             center, factor = reader.scaling
-            fitted.coefs_[0] *= factor[:, None]
-            fitted.intercepts_[0] -= (fitted.coefs_[0].T * center).sum(axis=1)
-        fitted.n_iter_, fitted.n_features_in_ = trained.n_epochs, X.shape[1]
+            coefs[0][: len(factor)] *= factor[:, None]
+            intercepts[0] -= (coefs[0][: len(factor)].T * center).sum(axis=1)
+        fitted: MLPModel = clone(self)
+        fitted.coefs_, fitted.intercepts_ = coefs, intercepts
+        fitted.n_iter_, fitted.n_features_in_ = n_epochs, X.shape[1]
         return fitted
 
     def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
         X = _flatten(X)
-        if X.shape[1] != len(self.coefs_[0]):
+        columns, frequencies, phases = getattr(self, "embedding_", ((), (), ()))
+        if X.shape[1] != (n_values := len(self.coefs_[0]) - len(columns)):
             raise ValueError(
                 f"Each row of X has {X.shape[1]} values, but the network was trained on "
-                f"{len(self.coefs_[0])}."
+                f"{n_values}."
             )
         scores = np.empty((X.shape[0], len(self.intercepts_[-1])))
         widest = max(map(len, self.intercepts_))
         for rows in row_blocks(len(scores), min(1024, 2**24 // widest)):
-            values = X[rows] @ self.coefs_[0] + self.intercepts_[0]
+            values = X[rows] @ self.coefs_[0][:n_values] + self.intercepts_[0]
+            if len(columns):
+                waves = np.cos(dense(X[rows])[:, columns] * frequencies + phases)
+                values += waves @ self.coefs_[0][n_values:]
             for coef, intercept in zip(
                 self.coefs_[1:], self.intercepts_[1:], strict=True
             ):
@@ -173,8 +340,14 @@ class MLPModel(AdamModel):
             for arrays in (self.coefs_, self.intercepts_)
         )
 
+        columns, *waves = getattr(self, "embedding_", [None])
+        waves = [to_tensor(array, like.dtype, like.device) for array in waves]
+
         def scores(X: Tensor) -> Tensor:
-            values = torch.addmm(intercepts[0], X.flatten(1), coefs[0])
+            X = X.flatten(1)
+            if waves:
+                X = torch.cat([X, (X[:, columns] * waves[0] + waves[1]).cos()], 1)
+            values = torch.addmm(intercepts[0], X, coefs[0])
             for coef, intercept in zip(coefs[1:], intercepts[1:], strict=True):
                 values = torch.addmm(intercept, values.relu(), coef)
             return values

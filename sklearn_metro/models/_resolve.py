@@ -1,26 +1,22 @@
-"""From the ``estimator`` parameter to a model, and from fitted models to scores."""
+"""From the ``estimator`` parameter to a model."""
 
 import sys
-from copy import copy
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import is_regressor
 from sklearn.ensemble import StackingClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
-from ._base import Blend, Model, ScoringModel
+from ._auto._model import AutoModel
+from ._base import Model
 from ._linear import LinearModel
-from ._objectives import Outputs
-from ._pipeline import PipelineModel, pipeline_scores
+from ._pipeline import PipelineModel
 from ._torch import SkorchModel
 from ._wrapped._model import WrappedModel
 from ._wrapped._precomputed import PRECOMPUTED, PrecomputedModel
-from ._wrapped._scores import classifier_scores
 
 
 def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
@@ -30,6 +26,8 @@ def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
     """
     if precomputed and isinstance(estimator, str) and estimator in PRECOMPUTED:
         return PrecomputedModel(estimator)
+    if is_auto(estimator):
+        return AutoModel()
     if estimator is None:
         return LinearModel()
     if isinstance(estimator, Model):
@@ -47,7 +45,7 @@ def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
         )
     if not all(hasattr(estimator, name) for name in ("fit", "__sklearn_tags__")):
         raise TypeError(
-            "estimator must be None, a LinearModel, MLPModel or TorchModel, a skorch net "
+            "estimator must be None, 'auto', a model of sklearn_metro.models, a skorch net "
             "or a scikit-learn classifier (only METROClassifier, MMOClassifier, "
             "ExampleFClassifier and MacroAtKClassifier take 'precomputed' and "
             f"'precomputed_scores'); got {estimator!r}."
@@ -68,6 +66,11 @@ def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
             "classifier with decision_function or predict_proba."
         )
     return WrappedModel(estimator)
+
+
+def is_auto(estimator: Any) -> bool:
+    """Say whether an ``estimator`` parameter is the word for ``AutoModel()``."""
+    return isinstance(estimator, str) and estimator == "auto"
 
 
 def resolve_label_model(estimator: Any) -> Model:
@@ -98,71 +101,3 @@ def require(model: Model, capability: str, asker: str, cure: str) -> None:
 
 #: The cure for a model that can train only its own loss.
 USE_OUR_MODEL = "Use a LinearModel, MLPModel, TorchModel or skorch net"
-
-
-def check_fitted_features(blend: Blend, owner: BaseEstimator, X: Any) -> Any:
-    """Check X as the fitted models read it, even if ``estimator`` was set anew since."""
-    member = blend.members[0]
-    if isinstance(member, str):
-        member = PrecomputedModel(member)
-    model = member if isinstance(member, Model) else WrappedModel(member)
-    return model._check_features(owner, X, reset=False)
-
-
-def is_ours(member: Any) -> bool:
-    """Say whether a fitted member is a model of this library, or a Pipeline of one."""
-    while isinstance(member, Pipeline):
-        member = member.steps[-1][1]
-    return isinstance(member, ScoringModel)
-
-
-def mean_importances(members: list[Any], weights: Any = None) -> NDArray[np.float64]:
-    """Return the weighted mean of fitted models' ``feature_importances_``.
-
-    A member that is a list has a classifier or a constant for each label.
-    """
-    members = [member for member in members if not isinstance(member, float)]
-    if not members:
-        raise AttributeError("There is no model to have feature_importances_.")
-    each = [
-        mean_importances(m) if isinstance(m, list) else m.feature_importances_
-        for m in members
-    ]
-    weights = None if weights is None else np.abs(weights)
-    return np.asarray(np.average(each, axis=0, weights=weights))
-
-
-def rescale(blend: Blend, slope: float, shift: Any = 0.0) -> Blend:
-    """Return the fitted blend whose scores are ``slope * scores + shift``.
-
-    A single linear model takes both into its own coefficients.
-    """
-    weights, offset = slope * blend.weights, slope * blend.offset + shift
-    if len(blend.members) > 1 or not isinstance(blend.members[0], LinearModel):
-        return Blend(blend.members, weights, offset)
-    model, weight = copy(blend.members[0]), float(weights[0])
-    model.coef_ = weight * model.coef_
-    model.intercept_ = weight * model.intercept_ + offset
-    return Blend([model], np.ones(1), np.zeros_like(offset))
-
-
-def blend_scores(
-    blend: Blend, X: Any, outputs: Outputs, device: torch.device
-) -> NDArray[np.float64]:
-    """Return a fitted blend's scores of checked rows, of shape (n_samples, n_outputs)."""
-    total = blend.offset
-    for member, weight in zip(blend.members, blend.weights, strict=True):
-        if isinstance(member, ScoringModel):
-            total = total + weight * member._scores(X, device)
-        elif is_ours(member):
-            total = total + weight * pipeline_scores(member, X, device)
-        else:
-            total = total + weight * classifier_scores(
-                member, X, outputs, len(blend.offset)
-            )
-    if np.isnan(total).any():
-        raise ValueError(
-            f"The model gave NaN scores for {np.isnan(total).any(1).sum()} rows. Check X "
-            "for values far outside those of training."
-        )
-    return total

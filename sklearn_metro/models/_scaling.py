@@ -100,6 +100,12 @@ def _sparse_moments(X: Any, share: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.stack([mean, variance + has_zeros * (1 - density) * mean**2, density])
 
 
+def is_mostly_zero(moments: Moments) -> bool:
+    """Say whether the features that vary are mostly zeros, as counts of words are."""
+    density = moments.density[moments.std > 0]
+    return bool(density.sum() <= _MOSTLY_ZERO * len(density))
+
+
 def feature_units(moments: Moments, standardize: bool | str) -> NDArray[np.float64]:
     """Return, for each feature, the unit of measurement in which it is penalised.
 
@@ -113,7 +119,7 @@ def feature_units(moments: Moments, standardize: bool | str) -> NDArray[np.float
     if not standardize or not varies.any():
         return units
     std, density = moments.std[varies], moments.density[varies]
-    if standardize != "auto" or density.mean() > _MOSTLY_ZERO:
+    if standardize != "auto" or not is_mostly_zero(moments):
         units[varies] = std
         return units
     spread = std / np.sqrt(density)

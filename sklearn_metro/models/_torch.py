@@ -12,9 +12,10 @@ from sklearn.base import clone
 from torch import Tensor, nn
 
 from .._tensors import CPU, to_numpy
+from ._base import Trainer
 from ._network._forward import Reader, Trained, module_scores, output_scores, reader_for
 from ._network._process_group import ProcessGroup
-from ._network._trainer import AdamModel, NetworkModel, NetworkTrainer
+from ._network._trainer import AdamModel, NetworkModel
 from ._objectives import Task
 
 
@@ -164,7 +165,7 @@ class SkorchModel(NetworkModel):
 
         check_user_net(self.net)
 
-    def _trainer(self, task: Task) -> NetworkTrainer:
+    def _trainer(self, task: Task) -> Trainer[Any]:
         if ProcessGroup(self.net).size > 1 and effective_n_jobs(task.n_jobs) > 1:
             raise ValueError(
                 "The processes of an accelerator train one net at a time, together. "

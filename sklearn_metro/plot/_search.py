@@ -71,6 +71,7 @@ class SearchDisplay:
             The display itself.
         """
         ax = get_axes(self, ax)
+        self.ax_, self.figure_ = ax, ax.figure
         losses, scores, weights, sizes = (
             np.asarray(self.history[key])
             for key in ("loss", "score", "weight", "n_samples")
@@ -90,7 +91,17 @@ class SearchDisplay:
         self.kept_ = points(weights > 0, "in the model", ms=12, mfc="none", mec="black")
         ax.set(xlabel="Candidate", ylabel="Held-out score")
         ax.locator_params("x", integer=True)
-        self.ax_, self.figure_ = ax, ax.figure
+        if "family" in self.history:
+            columns = [
+                np.asarray(self.history[k]) for k in ("family", "weight", "seconds")
+            ]
+            names = [
+                f"{n}\n{w:.0%}, {s:.1f} s" for n, w, s in zip(*columns, strict=True)
+            ]
+            ax.set_xticks(order, names)
+            ax.set(
+                xlabel="Family, with its weight and time", xlim=(0.5, len(order) + 0.5)
+            )
         return self
 
 

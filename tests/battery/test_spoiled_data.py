@@ -24,7 +24,12 @@ from sklearn_metro import (
     TwoStageDeferral,
 )
 from sklearn_metro._inputs.strays import without_strays
-from sklearn_metro.metrics import at_k_scorer, deferral_scorer, fbeta_scorer
+from sklearn_metro.metrics import (
+    at_k_scorer,
+    deferral_scorer,
+    fbeta_scorer,
+    metric_scorer,
+)
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from tests.battery.cases import every_estimator, outputs, problem
 from tests.data import imbalanced, known_classes, multilabel
@@ -122,6 +127,7 @@ def test_a_rare_small_distance_is_no_stray():
         (SurrogateClassifier(), fbeta_scorer()),
         (TwoStageDeferral(), deferral_scorer("accuracy")),
         (MacroAtKClassifier(k=1), at_k_scorer("f1", k=1)),
+        (METROClassifier(), metric_scorer("f1")),
     ],
 )
 def test_a_class_on_rows_of_weight_zero_is_not_scored(estimator, scorer):

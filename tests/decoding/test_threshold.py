@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import f1_score
 
 from sklearn_metro.decoding import _threshold
-from sklearn_metro.decoding._threshold import all_cuts, best_cut
+from sklearn_metro.decoding._threshold import all_cuts, best_cut, expected_cut
 from sklearn_metro.metrics import FBeta
 
 
@@ -69,3 +69,32 @@ def test_sampled_cuts_have_exact_counts_and_nearly_the_best(decimals, monkeypatc
     torch.testing.assert_close(counts.fp, flagged @ (data[2] * ~data[1]))
     sampled = best_cut(all_cuts(*data), FBeta())
     assert sampled.value == pytest.approx(exact.value, abs=1e-3)
+
+
+def test_expected_hits_steady_the_threshold_of_calibrated_scores():
+    def f1(flagged, chance):
+        return 2 * chance[flagged].sum() / (chance.sum() + flagged.sum())
+
+    regrets, weight = [], torch.ones(500, dtype=torch.float64)
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        log_odds = torch.tensor(rng.normal(-4, 2, 500))
+        chance = log_odds.sigmoid()
+        positive = torch.tensor(rng.random(500)) < chance
+        cuts = (
+            expected_cut(log_odds, positive, weight, FBeta()),
+            best_cut(all_cuts(log_odds, positive, weight), FBeta()),
+        )
+        best = max(f1(log_odds >= t, chance) for t in log_odds.topk(80).values)
+        regrets.append([best - f1(log_odds > cut.threshold, chance) for cut in cuts])
+    expected, counted = np.mean(regrets, axis=0)
+    assert expected < counted / 3
+
+
+def test_labels_overrule_probabilities_that_they_belie():
+    rng = np.random.default_rng(0)
+    log_odds, weight = torch.tensor(rng.normal(-3, 2, 5000)), torch.ones(5000).double()
+    positive = torch.tensor(rng.random(5000)) < (3 * log_odds - 2).sigmoid()
+    found = expected_cut(log_odds, positive, weight, FBeta())
+    counted = best_cut(all_cuts(log_odds, positive, weight), FBeta())
+    assert found.threshold == pytest.approx(counted.threshold, abs=0.05)

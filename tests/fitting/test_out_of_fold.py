@@ -11,8 +11,9 @@ from sklearn_metro._fitting.out_of_fold import OutOfFold
 from sklearn_metro._inputs.cv import make_folds
 from sklearn_metro._tensors import CPU
 from sklearn_metro.models._base import Capabilities
+from sklearn_metro.models._blends import blend_scores
 from sklearn_metro.models._objectives import MarginObjective, Task
-from sklearn_metro.models._resolve import blend_scores, resolve_model
+from sklearn_metro.models._resolve import resolve_model
 from tests.data import imbalanced
 
 

@@ -18,8 +18,9 @@ from sklearn_metro._fitting.path import tune_penalty
 from sklearn_metro._inputs.cv import make_folds
 from sklearn_metro._tensors import CPU
 from sklearn_metro.models import LinearModel, MLPModel
+from sklearn_metro.models._blends import blend_scores
 from sklearn_metro.models._objectives import MarginObjective, RowObjective, Task
-from sklearn_metro.models._resolve import blend_scores, resolve_model
+from sklearn_metro.models._resolve import resolve_model
 from sklearn_metro.models._solver import _trainer
 
 X, y = load_wine(return_X_y=True)

@@ -20,8 +20,8 @@ from ..._inputs.nested import is_frozen
 from ..._tensors import CPU, to_numpy
 from ...losses._comp_sum import CompSum
 from ...models._base import Blend
+from ...models._blends import blend_scores, is_ours
 from ...models._objectives import RowObjective
-from ...models._resolve import blend_scores, is_ours
 
 # With more classes, their probabilities would outnumber the confidence proper.
 _MOST_CLASSES = 100

@@ -19,8 +19,8 @@ from ..._inputs.features import Matrix
 from ..._inputs.folds import Fold, Rows, dealt_folds
 from ..._tensors import CPU, to_tensor
 from ...models import LinearModel
+from ...models._blends import blend_scores
 from ...models._objectives import RowObjective, Task
-from ...models._resolve import blend_scores
 from .first_stage import Prediction
 
 Table = NDArray[np.float64]

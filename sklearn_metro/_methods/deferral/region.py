@@ -22,8 +22,8 @@ from ..._inputs.features import Matrix
 from ..._inputs.folds import Rows
 from ..._tensors import CPU, to_numpy
 from ...models import LinearModel
+from ...models._blends import blend_scores
 from ...models._objectives import RowObjective, Task
-from ...models._resolve import blend_scores
 from .log import Log, Table, side_by_side
 
 # A region is unlogged if it has at most this share of the answers that are its due.

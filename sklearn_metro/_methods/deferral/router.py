@@ -26,8 +26,8 @@ from ...decoding._routing import best_actions, caution_price
 from ...losses._comp_sum import CompSum
 from ...losses._deferral import rewards_of
 from ...models._base import Model
+from ...models._blends import blend_scores
 from ...models._objectives import RowObjective, Task
-from ...models._resolve import blend_scores
 from .first_stage import Prediction, mean_scores
 from .log import WORTHWHILE, Log, Table, errors_and_costs, side_by_side
 from .price import Referrals

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ..._fitting import progress
 from ..._fitting.cross_fit import CrossFit, CrossFitter
-from ..._fitting.labels import tune_label_penalty
+from ..._fitting.labels import fit_plain_labels
 from ..._fitting.path import continue_from
 from ..._inputs.weights import as_row_counts
 from ...decoding._tuners import ThresholdTuner
@@ -18,7 +18,7 @@ from ...losses import GeneralizedCrossEntropy, Logistic, MarginLoss, Sigmoid
 from ...metrics._base import Metric
 from ...metrics._linear_fractional import RatioMetric
 from ...metrics._operating import OperatingPoint
-from ...models._objectives import MarginObjective, Objective, Task
+from ...models._objectives import Objective, Task
 from .levels import SEARCHES, Level, Levels
 from .plan import Plan
 from .running_level import running_level_objective
@@ -47,7 +47,10 @@ def threshold_tuner(
     )
     tunes = plan.tunes_threshold or isinstance(metric, OperatingPoint)
     counts = as_row_counts(task.weight)
-    return ThresholdTuner(metric, labels, counts, tunes, macro, plan.zero_division)
+    calibrated = plan.is_calibrated and task.outputs == "binary"
+    return ThresholdTuner(
+        metric, labels, counts, tunes, macro, plan.zero_division, calibrated=calibrated
+    )
 
 
 class LevelSearch(Search[ThresholdTuner]):
@@ -57,7 +60,6 @@ class LevelSearch(Search[ThresholdTuner]):
         super().__init__(plan, fitter, tuner)
         task, priors = fitter.task, fitter.task.priors
         self._is_binary = task.outputs == "binary"
-        self._plain = MarginObjective.plain(np.arange(task.n_labels))
         self._levels = Levels(
             tuner.metric, priors if tuner.macro else priors.mean(keepdims=True)
         )
@@ -103,7 +105,7 @@ class LevelSearch(Search[ThresholdTuner]):
 
     def _run_automatic(self) -> None:
         with progress.step("baseline"):
-            baseline = self._baseline()
+            baseline = fit_plain_labels(self.fitter)
             plain = self._keep(baseline)
         if self.plan.search == "threshold":
             return
@@ -139,7 +141,7 @@ class LevelSearch(Search[ThresholdTuner]):
 
     def _run_named(self, loss: MarginLoss) -> None:
         with progress.step("baseline"):
-            baseline = self._baseline()
+            baseline = fit_plain_labels(self.fitter)
 
         def fit_at(levels: Sequence[Level]) -> list[Candidate]:
             objectives = self._objectives(loss, levels, baseline)
@@ -161,14 +163,6 @@ class LevelSearch(Search[ThresholdTuner]):
                     self.fitter, [fit.objective], [fit], (10, 0.1)
                 ):
                     self._keep(other, level)
-
-    def _baseline(self) -> CrossFit:
-        """Fit the plain logistic loss, at the penalty of least held-out log loss."""
-        tuned = tune_label_penalty(self.fitter)
-        if tuned.objective.n_outputs == self._plain.n_outputs:
-            return tuned
-        objective = self._plain._replace(alpha=tuned.objective.alpha)
-        return self.fitter.fit([objective], [None])[0]
 
     def _reach(self, baseline: CrossFit) -> Level:
         """Return the first guess at the level: the baseline's, at its best thresholds."""

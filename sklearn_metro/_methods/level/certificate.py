@@ -17,8 +17,8 @@ from ...decoding._operating_cut import Certificate, Evidence, certify, counts_ab
 from ...decoding._threshold import all_cuts
 from ...metrics._operating import OperatingPoint, PrecisionAtBudget
 from ...models._base import Blend, Model
+from ...models._blends import blend_scores
 from ...models._objectives import Task
-from ...models._resolve import blend_scores
 from .plan import Plan
 
 # The share of the rows on which a model that is not linear is certified.

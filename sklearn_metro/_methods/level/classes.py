@@ -65,7 +65,13 @@ class ClassSearch(Search[OffsetTuner]):
             "Use fewer folds, as with cv=0.1, or merge the rarest classes.",
             together=True,
         )
-        tuner = OffsetTuner(metric, codes, as_row_counts(weight), plan.tunes_threshold)
+        tuner = OffsetTuner(
+            metric,
+            codes,
+            as_row_counts(weight),
+            plan.tunes_threshold,
+            calibrated=plan.is_calibrated,
+        )
         super().__init__(plan, fitter, tuner)
         self._codes, self._sizes = codes, np.bincount(codes, weight, n_classes)
         #: Whether each error keeps its own weight, or each class gets just one.

@@ -41,6 +41,8 @@ class Plan:
     zero_division: float
     refit: Refit
     may_sample: bool
+    #: Whether the model's held-out scores are calibrated log-odds.
+    is_calibrated: bool
 
 
 def make_plan(
@@ -65,7 +67,7 @@ def make_plan(
         require(model, "costs", asker, "Use search='threshold'.")
     elif search == "auto" and not model._can.costs:
         search = "threshold"
-        if model._can.training:
+        if model._can.training and not model._can.stacks:
             warn(
                 f"{model._why_not('costs')}, so it is fitted without costs and only its "
                 "threshold is tuned. Pass search='threshold' to confirm this."
@@ -89,4 +91,5 @@ def make_plan(
         settings.zero_division,
         refit,
         isinstance(settings._cv, Real),
+        model._can.stacks,
     )

@@ -13,7 +13,7 @@ from ..._inputs.features import as_floats
 from ..._tensors import to_tensor
 from ...decoding._offsets import expected_gains
 from ...decoding._operating_cut import Evidence, certify, counts_above
-from ...decoding._threshold import Curve, all_cuts, best_cut
+from ...decoding._threshold import Curve, all_cuts, best_cut, expected_cut
 from ...decoding._tuners import OffsetTuner
 from ...metrics._base import Metric
 from ...metrics._classes import ClassMetric
@@ -80,7 +80,7 @@ def retune_rule(summary: Summary, goal: Goal, zero_division: float, seed: int) -
         shift, met = _best_shift(bins, summary, goal, zero_division)
         n_classes, decided = 2, (bins.scores[:, 0] + shift > 0).astype(np.intp)
     else:
-        slope, shift, costs = _best_offsets(bins, summary.factors, goal.metric)
+        slope, shift, costs = _best_offsets(bins, summary, goal.metric)
         scores = slope * bins.scores.astype(np.float64) + shift
         scores = scores if costs is None else expected_gains(scores, costs)
         n_classes, decided = scores.shape[1], scores.argmax(axis=1)
@@ -119,6 +119,13 @@ def _best_shift(
         weight = rows.counts * (weights**power / summary.row_counts)[rows.codes]
         return counts_above(thresholds, *map(to_tensor, (scores, positive, weight)))
 
+    if not isinstance(metric, OperatingPoint) and summary.to_log_odds is not None:
+        shift = summary.to_log_odds + np.log(summary.factors[1] / summary.factors[0])
+        weight = bins.counts * (weights / summary.row_counts)[bins.codes]
+        rows = sign * (bins.scores[:, 0] + shift), bins.codes == (sign > 0), weight
+        log_odds, positive, counted = map(to_tensor, rows)
+        cut = expected_cut(log_odds, positive, counted, metric, zero_division)
+        return shift - sign * cut.threshold, None
     if not isinstance(metric, OperatingPoint):
         cut = best_cut(Curve(thresholds, counts(bins)), metric, zero_division)
         return -sign * cut.threshold, None
@@ -137,14 +144,19 @@ def _best_shift(
 
 
 def _best_offsets(
-    bins: Bins, factors: NDArray[Any], metric: ClassMetric
+    bins: Bins, summary: Summary, metric: ClassMetric
 ) -> tuple[float, NDArray[np.float64], NDArray[np.float64] | None]:
     """Return the slope and shifts of many classes' scores, and any costs to decide by."""
-    codes = bins.codes.astype(np.intp)
+    codes, factors = bins.codes.astype(np.intp), summary.factors
     slope, biases = temperature(bins.scores, codes, bins.counts)
     biases = biases + np.log(factors)
     logits = slope * bins.scores.astype(np.float64) + biases
-    tuner = OffsetTuner(metric, codes, bins.counts * factors[codes])
+    tuner = OffsetTuner(
+        metric,
+        codes,
+        bins.counts * factors[codes],
+        calibrated=summary.to_log_odds is not None,
+    )
     tuned = tune_offsets(tuner, to_tensor(logits))
     if metric.costs is not None:
         gains = to_tensor(expected_gains(logits, metric.costs))

@@ -48,7 +48,7 @@ class RowCostSearch(LevelSearch):
         self, plan: Plan, plain: CrossFitter, metric: RowCostMetric, costs: Any
     ) -> None:
         task, costs = plain.task, check_row_costs(costs, len(plain.task.weight))
-        if plain.can.training:
+        if plain.can.training and not plain.can.stacks:
             cure = "Fit it yourself, on other rows, and wrap it in FrozenEstimator."
             require(plain.model, "costs", "costs become sample weights", cure)
         self._plain_fitter, self._metric, self._costs = plain, metric, costs

@@ -106,7 +106,25 @@ class Selection(NamedTuple):
         return best.loss_name, level if by_label else level.item(), alpha
 
     def history(self) -> dict[str, NDArray[Any]]:
-        """Return a column for each property of the candidates, with means over labels."""
+        """Return a column for each property of the candidates, with means over labels.
+
+        The families of a stack come before them.
+        """
+        own, fit = self._own_history(), self.best.fit
+        families = fit.fitter.trainer.history(fit.states[0])
+        if families is None:
+            return own
+        n_families, n_own = len(families["family"]), len(self.candidates)
+        for key in "loss", "n_samples":
+            families = families | {key: own[key][:1].repeat(n_families)}
+        own["family"] = np.full(n_own, "stack")
+        own["seconds"] = np.full(n_own, families["seconds"].sum())
+        return {
+            key: np.append(families.get(key, np.full(n_families, math.nan)), column)
+            for key, column in own.items()
+        }
+
+    def _own_history(self) -> dict[str, NDArray[Any]]:
         candidates = self.candidates
         levels = [math.nan if c.level is None else c.level.mean() for c in candidates]
         thresholds = np.array([c.tuned.thresholds.mean() for c in candidates])

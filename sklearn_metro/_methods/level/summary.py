@@ -40,6 +40,8 @@ class Summary(NamedTuple):
     #: The reasons why a certificate from these rows would not hold.
     doubts: list[str]
     pos_label: Any
+    #: If the scores were calibrated: what to add to that of two classes, for the log-odds.
+    to_log_odds: float | None
     #: How many times commoner each class is to be than it was in ``fit``.
     factors: NDArray[np.float64]
     #: Today's scores are ``slope * scores + shift``.
@@ -87,6 +89,7 @@ def summarize(
     *,
     calibrate: bool,
     is_stale: bool,
+    to_log_odds: float | None,
 ) -> Summary:
     """Bin the held-out rows of some fitted models; of two classes, the positive is last."""
     scores, codes, counts = held_out
@@ -128,6 +131,7 @@ def summarize(
         is_stale,
         doubts,
         goal.pos_label,
+        to_log_odds,
         np.ones(n_classes),
     )
 

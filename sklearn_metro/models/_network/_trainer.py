@@ -61,7 +61,7 @@ class NetworkModel(Model):
     def _warn_unconverged(self) -> None:
         """Warn that training ran out of epochs, if that is not what the user asked for."""
 
-    def _trainer(self, task: Task) -> "NetworkTrainer":
+    def _trainer(self, task: Task) -> Trainer[Any]:
         return NetworkTrainer(self, task)
 
     def __sklearn_tags__(self) -> Tags:

@@ -152,7 +152,7 @@ def fit_networks(
     monitor = partial(_accuracy, corpus.weight, corpus.sequences.lengths)
     task = Task(indices, corpus.weight, monitor=monitor, device=device, n_jobs=n_jobs)
     objective = RowObjective(_own_loss, np.zeros((len(indices), 2)), 2)
-    trainer = network._trainer(task)
+    trainer = NetworkTrainer(network, task)
     states = trainer.fit(
         [
             Job(objective, fold, child_seed(seed, i), None)

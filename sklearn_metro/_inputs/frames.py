@@ -1,0 +1,75 @@
+"""Read a raw table column by column, as numbers, categories and dates.
+
+A column's own type says what it is. Text is never parsed.
+"""
+
+import datetime
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from .experts import is_missing
+
+NUMBERS, CATEGORIES, DATES, NOTHING = "numbers", "categories", "dates", "nothing"
+
+
+class Column(NamedTuple):
+    """Floats with NaN, objects with None, or dates with NaT where a value is missing."""
+
+    name: Any
+    kind: str
+    values: NDArray[Any]
+
+
+def read_columns(X: Any) -> Iterator[Column]:
+    """Yield the columns of a data frame, or of a two-dimensional array."""
+    if isinstance(X, np.ndarray):
+        for position, values in enumerate(X.T):
+            yield _of_array(position, values)
+        return
+    for series in nw.from_native(X, eager_only=True).iter_columns():
+        name, dtype = series.name, series.dtype
+        if dtype in (nw.String, nw.Categorical, nw.Enum):
+            values = np.array(series.to_list(), dtype=object)
+            values[series.is_null().to_numpy()] = None
+            yield Column(name, CATEGORIES, values)
+        elif dtype == nw.Duration:
+            yield _of_array(name, series.to_numpy())
+        elif dtype.is_numeric() or dtype == nw.Boolean:
+            yield _of_array(name, series.cast(nw.Float64).to_numpy())
+        elif dtype == nw.Datetime:  # The time of day is that on the local clock.
+            yield _of_array(name, series.dt.replace_time_zone(None).to_numpy())
+        else:
+            yield _of_array(name, np.fromiter(series.to_list(), object, len(series)))
+
+
+def _of_array(name: Any, values: NDArray[Any]) -> Column:
+    kind = values.dtype.kind
+    if kind == "M":
+        return Column(name, DATES, values.astype("datetime64[ms]"))
+    if kind == "m":
+        return Column(name, NUMBERS, values / np.timedelta64(1, "D"))
+    if kind in "biuf":
+        return Column(name, NUMBERS, values.astype(np.float64))
+    values = values.astype(object)
+    values[[not isinstance(v, np.ndarray) and is_missing(v) for v in values]] = None
+    types = set(map(type, values)) - {type(None)}
+    if not types:
+        return Column(name, NOTHING, values)
+    if all(issubclass(each, str) for each in types):
+        return Column(name, CATEGORIES, values)
+    if all(issubclass(each, Real | np.bool_) for each in types):
+        return Column(name, NUMBERS, values.astype(np.float64))
+    if all(issubclass(each, datetime.date) for each in types):
+        return Column(name, DATES, values.astype("datetime64[ms]"))
+    if all(issubclass(each, datetime.timedelta) for each in types):
+        return _of_array(name, values.astype("timedelta64[ms]"))
+    found = " and ".join(sorted(each.__name__ for each in types))
+    raise TypeError(
+        f"The column {name!r} of X holds {found} values, but the argument must be all "
+        "strings, all numbers or all dates. Convert the column, or drop it."
+    )

@@ -1,0 +1,100 @@
+"""Which families a stack holds, with which settings, and the view of X that each reads."""
+
+from typing import Any, NamedTuple
+
+from sklearn.pipeline import Pipeline
+
+from ..._inputs.nested import is_frozen
+from .._base import Model
+from .._linear import LinearModel
+from .._mlp import MLPModel
+from .._objectives import Task
+from .._resolve import resolve_model, unwrap_labels
+from ._kernel import KernelRidge
+from ._neighbours import Neighbours
+from ._table import TableEncoder
+from ._trees import Boosting, Forest
+
+_NAMES = ("linear", "boosting", "extra_trees", "network", "kernel_ridge", "neighbors")
+# Boosting grows a tree for each class, and each node of a forest holds every output.
+_MOST_BOOSTED, _MOST_IN_FOREST = 30, 200
+# With more rows a forest takes longer than all the others, and adds little to them.
+_MOST_FOREST_ROWS = 100_000
+_MOST_EMBEDDED = 200
+
+
+class Member(NamedTuple):
+    """A model to stack, and the attribute of ``Views`` that it reads."""
+
+    model: Model
+    view: str = "numbers"
+
+
+def choose_families(
+    families: Any, encoder: TableEncoder, task: Task, n_outputs: int
+) -> dict[str, Member]:
+    """Return the members that the parameter ``families`` stands for, by name."""
+    members: dict[str, Member] = {}
+    for entry in [families] if isinstance(families, str) else families:
+        if isinstance(entry, str):
+            names = _usual(encoder, task, n_outputs) if entry == "auto" else [entry]
+            members |= {name: _built_in(name, encoder, task) for name in names}
+            continue
+        entry = unwrap_labels(entry) if task.outputs == "labels" else entry
+        model = resolve_model(entry)
+        model._check_task(weighted=task.weighted, device=None)
+        name = type(entry).__name__
+        name += f"-{len(members) + 1}" if name in members else ""
+        is_raw = isinstance(entry, Pipeline) or is_frozen(entry)
+        members[name] = Member(model, "raw" if is_raw else "numbers")
+    if not members:
+        raise ValueError("families is empty. List at least one, or leave it at 'auto'.")
+    return members
+
+
+def _usual(encoder: TableEncoder, task: Task, n_outputs: int) -> list[str]:
+    if encoder.is_text:
+        return ["linear", "kernel_ridge", "neighbors"]
+    has_forest = n_outputs <= _MOST_IN_FOREST and len(task.weight) <= _MOST_FOREST_ROWS
+    forest = ["extra_trees"] * has_forest
+    if task.outputs == "labels":
+        return ["linear", *forest, "kernel_ridge", "neighbors"]
+    return ["linear", *["boosting"] * (n_outputs <= _MOST_BOOSTED), *forest, "network"]
+
+
+def _built_in(name: str, encoder: TableEncoder, task: Task) -> Member:
+    if name not in _NAMES:
+        raise ValueError(
+            f"families holds {name!r}, but the names are {['auto', *_NAMES]}."
+        )
+    if name == "boosting" and (encoder.is_text or task.outputs == "labels"):
+        raise ValueError(
+            "The family 'boosting' needs a table with one class a row. For text or for a "
+            "matrix of labels, list a booster of your own, such as LGBMClassifier()."
+        )
+    if name in ("boosting", "extra_trees"):
+        kind = Boosting if name == "boosting" else Forest
+        return Member(kind(len(encoder.levels)), "cells")
+    if (
+        name == "linear"
+    ):  # A table has been scaled, and its rare levels must stay small.
+        return Member(LinearModel(standardize="auto" if encoder.is_text else False))
+    if name == "network":
+        return Member(_network(encoder, len(task.weight)))
+    return Member(KernelRidge() if name == "kernel_ridge" else Neighbours())
+
+
+def _network(encoder: TableEncoder, n_rows: int) -> MLPModel:
+    n_epochs = min(max(2_000_000 // n_rows, 4), 20)
+    if encoder.is_text:
+        return MLPModel(128, cycle_epochs=n_epochs, dropout=0.5)
+    return MLPModel(
+        (96, 96),
+        alpha=5e-5,
+        standardize=False,
+        learning_rate=0.02,
+        batch_size=min(max(n_rows // 20, 32), 1024),
+        cycle_epochs=n_epochs,
+        dropout=0.15,
+        embedding_size=4 if encoder.n_numbers <= _MOST_EMBEDDED else 0,
+    )

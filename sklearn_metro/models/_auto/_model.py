@@ -1,0 +1,110 @@
+"""A stack of a few families of models."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import InputTags
+
+from ..._inputs.features import check_raw_features, from_torch
+from .._base import Blend, Capabilities, ScoringModel, Trainer
+from .._blends import blend_scores
+from .._objectives import Outputs, Task
+from ._combination import LabelNetwork, WeightedSum
+from ._table import TableEncoder, Views, as_table
+
+
+class Stack(NamedTuple):
+    """The fitted families, each with the name of the view that it reads, and the rest."""
+
+    encoder: TableEncoder
+    families: list[tuple[str, Blend]]
+    combination: WeightedSum | LabelNetwork
+    outputs: Outputs
+
+
+class AutoModel(ScoringModel):
+    """A stack of a few families of models, which ``estimator="auto"`` stands for.
+
+    Each family is cross-fitted on the same folds. Their held-out scores are combined into
+    calibrated probabilities, by which the estimator decides. X may be a raw pandas or
+    polars frame, with strings, categories, booleans, dates and missing values. Read more
+    in the :ref:`guide <auto>`.
+
+    Parameters
+    ----------
+    families : "auto" or list, default="auto"
+        What to stack. "auto" goes by the shape of the data. A list may hold "auto", the
+        names "linear", "boosting", "extra_trees", "network", "kernel_ridge" and
+        "neighbors", models of this library, and scikit-learn classifiers. A Pipeline or a
+        ``FrozenEstimator`` gets X as it is, and any other gets it as finite numbers.
+
+    Attributes
+    ----------
+    families_ : dict of list
+        The fitted models of each family that has a weight, by its name.
+    history_ : dict of ndarray
+        For each family that was tried: its name (``family``), its held-out ``log_loss``
+        after calibration, its ``weight`` in the stack, and the ``seconds`` that it took.
+        ``score`` is its held-out metric, if the estimator tunes one on the scores.
+    n_features_in_ : int
+        Number of columns of X.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_metro import METROClassifier
+    >>> from sklearn_metro.models import AutoModel
+    >>> X = pd.DataFrame({"country": ["de", "fr", "it", None] * 50, "amount": range(200)})
+    >>> y = (X["country"] == "fr") & (X["amount"] > 100)
+    >>> model = AutoModel(["linear", "boosting"])
+    >>> METROClassifier(model, metric="f2").fit(X, y).score(X, y)
+    1.0
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "families": [str, list, tuple]
+    }
+
+    families_: dict[str, list[Any]]
+    history_: dict[str, NDArray[Any]]
+    _stack_: Stack
+
+    def __init__(self, families: str | list[Any] = "auto") -> None:
+        self.families = families
+
+    @property
+    def _can(self) -> Capabilities:
+        return Capabilities(
+            training=True, probabilities=True, early_stopping=True, stacks=True
+        )
+
+    def _why_not(self, capability: str) -> str:
+        if capability in ("costs", "custom_loss"):
+            return "AutoModel fits probabilities, and leaves the costs to the decision"
+        return super()._why_not(capability)
+
+    def _trainer(self, task: Task) -> Trainer[Any]:
+        # An estimator's StackFitter has the trainer, since that needs cross-fitting.
+        raise ValueError(
+            "AutoModel cannot be inside a Pipeline or another AutoModel. Put the "
+            "transformers in front of the estimator, or the Pipeline among its families."
+        )
+
+    def _check_features(self, owner: BaseEstimator, X: Any, *, reset: bool) -> Any:
+        return check_raw_features(owner, as_table(from_torch(X, "X")), reset=reset)
+
+    def _input_tags(self) -> InputTags:
+        return InputTags(sparse=True, allow_nan=True, string=True)
+
+    def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
+        encoder, families, combination, outputs = self._stack_
+        views = Views(encoder, X)
+        return combination(
+            [
+                blend_scores(blend, getattr(views, view), outputs, device)
+                for view, blend in families
+            ]
+        )

@@ -1,0 +1,233 @@
+"""From a raw X to the matrices that the families read. Nothing here sees y."""
+
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
+
+from ..._compat import safe_indexing
+from ..._inputs.experts import is_missing
+from ..._inputs.features import Matrix, canonical_csr, dense
+from ..._inputs.frames import CATEGORIES, DATES, NOTHING, NUMBERS, Column, read_columns
+from ..._inputs.memory import check_memory
+from ..._tensors import row_blocks
+
+# X is text if it has more columns than this, and at most this share of it is not zero.
+_WIDE, _MOSTLY_ZERO = 200, 0.25
+# A column of categories is one-hot in at most so many levels, of so many rows each.
+_MOST_LEVELS, _LEAST_ROWS = 64, 5
+# In quartile ranges from the median: where the smooth clipping levels off.
+_CLIP = 3.0
+_ROWS_TO_LEARN_ON = 100_000
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class TableEncoder:
+    """What the training rows showed of the columns: their kinds, levels and scales.
+
+    ``is_text`` says that X is wide and mostly zeros, as counts of words are. Such a matrix
+    stays as it is. Other columns become *cells*: numbers with NaN in the gaps, and after
+    them the codes of the categories, with -1 for a level that training did not see.
+    """
+
+    def __init__(self, X: Any, weight: NDArray[np.float64]) -> None:
+        rows = np.flatnonzero(weight)
+        rows = rows[:: len(rows) // _ROWS_TO_LEARN_ON + 1]
+        self.kinds, self.is_text = [NUMBERS] * X.shape[1], False
+        self.levels: dict[int, OrdinalEncoder] = {}
+        if not _is_numeric(X):
+            seen = X if weight.all() else safe_indexing(X, np.flatnonzero(weight))
+            for j, column in enumerate(read_columns(seen)):
+                self.kinds[j] = column.kind
+                if column.kind == CATEGORIES:
+                    self.levels[j] = OrdinalEncoder(
+                        dtype=np.float32,
+                        handle_unknown="use_encoded_value",
+                        unknown_value=-1,
+                    ).fit(column.values[:, None])
+        some = safe_indexing(X, rows)
+        if set(self.kinds) == {NUMBERS} and X.shape[1] > _WIDE:
+            cells = some if sparse.issparse(some) else self.cells(some)
+            n_filled = (cells != 0).sum()
+            has_gaps = np.isnan(cells.data if sparse.issparse(cells) else cells).any()
+            self.is_text = not has_gaps and n_filled <= _MOSTLY_ZERO * np.prod(
+                cells.shape
+            )
+        if not self.is_text:
+            self._learn_scales(self.cells(some))
+
+    def _learn_scales(self, cells: NDArray[np.float32]) -> None:
+        self.n_numbers = cells.shape[1] - len(self.levels)
+        numbers = cells[:, : self.n_numbers].astype(np.float64)
+        gaps = np.isnan(numbers)
+        self.gappy = np.flatnonzero(gaps.any(axis=0))
+        numbers[:, gaps.all(axis=0)] = 0
+        ends = np.nanquantile(numbers, [0, 0.02, 0.25, 0.5, 0.75, 0.98, 1], axis=0)
+        self.center, self.scale = ends[3], np.full(self.n_numbers, np.inf)
+        for outer in range(3):  # The narrowest range that is not empty.
+            spread = ends[-1 - outer] - ends[outer]
+            self.scale = np.where(spread > 0, spread, self.scale)
+        self.one_hot = None
+        if self.levels:
+            self.one_hot = OneHotEncoder(
+                handle_unknown="infrequent_if_exist",
+                min_frequency=_LEAST_ROWS,
+                max_categories=_MOST_LEVELS,
+                dtype=np.float32,
+            ).fit(cells[:, self.n_numbers :])
+
+    def cells(self, X: Any) -> Matrix:
+        """Return the cells of some rows, in single precision; text as CSR."""
+        if sparse.issparse(X) and not self.is_text:
+            check_memory(4 * np.prod(X.shape, dtype=float), "X as a table", _FEWER)
+        if not _is_numeric(X) or set(self.kinds) != {NUMBERS}:
+            X = self._of_columns(dense(X) if sparse.issparse(X) else X)
+        X = sparse.csr_array(canonical_csr(X)) if sparse.issparse(X) else X
+        values = X.data if sparse.issparse(X) else X
+        if (
+            values.size
+            and max(np.fmax.reduce(values, None), -float(np.fmin.reduce(values, None)))
+            > _LARGEST
+        ):
+            raise ValueError(
+                "X contains infinity, or a value that is too large for float32. Put NaN "
+                "where a value is missing."
+            )
+        if not self.is_text:
+            return np.asarray(dense(X), dtype=np.float32)
+        if np.isnan(values).any():
+            raise ValueError(
+                "X contains NaN, but it is wide and mostly zeros, as text is, and such "
+                "features cannot be missing. Put 0 there."
+            )
+        return sparse.csr_array(
+            X if sparse.issparse(X) else X.astype(np.float32), dtype=np.float32
+        )
+
+    def _of_columns(self, X: Any) -> NDArray[np.float32]:
+        numbers, codes = [], []
+        for j, (column, kind) in enumerate(
+            zip(read_columns(X), self.kinds, strict=True)
+        ):
+            if kind == NOTHING:
+                continue
+            if kind == CATEGORIES and column.kind == NUMBERS and self._is_numbered(j):
+                values = np.where(
+                    np.isnan(column.values), np.array(None), column.values
+                )
+            else:
+                values = _as_kind(column, kind)
+            if kind == CATEGORIES:
+                codes.append(self.levels[j].transform(values[:, None])[:, 0])
+            elif kind == DATES:
+                numbers += _date_parts(values)
+            elif (np.abs(values) > _LARGEST).any():
+                raise ValueError(
+                    f"The column {column.name!r} of X contains infinity, or a value that "
+                    "is too large for float32. Put NaN where a value is missing."
+                )
+            else:
+                numbers.append(values.astype(np.float32))
+        if not numbers + codes:
+            raise ValueError("Every value of X is missing.")
+        return np.stack(numbers + codes, axis=1, dtype=np.float32)
+
+    def _is_numbered(self, position: int) -> bool:
+        """Say whether a column's levels are numbers, which may come without their type."""
+        return isinstance(self.levels[position].categories_[0][0], Real)
+
+    def numbers(self, cells: Matrix) -> Matrix:
+        """Return finite features of like scale, with marks of gaps and one-hot levels."""
+        if self.is_text:
+            return cells
+        levels = np.empty((len(cells), 0))
+        if self.one_hot is not None:
+            levels = self.one_hot.transform(cells[:, self.n_numbers :])
+        width = self.n_numbers + len(self.gappy) + levels.shape[1]
+        if len(cells) * width > 2**24:
+            check_memory(
+                4 * len(cells) * width, f"A table of {width:,} features", _FEWER
+            )
+        features = np.empty((len(cells), width), np.float32)
+        for rows in row_blocks(len(cells), 2**18 // width):
+            scaled = (cells[rows, : self.n_numbers] - self.center) / self.scale
+            gaps = np.isnan(scaled)
+            scaled[gaps] = 0
+            scaled /= np.sqrt(1 + (scaled / _CLIP) ** 2)
+            features[rows] = np.hstack(
+                [scaled, gaps[:, self.gappy], dense(levels[rows])]
+            )
+        return features
+
+
+_FEWER = "Use fewer rows, or the linear model, which reads X as it is."
+
+
+class Views:
+    """The forms of some rows, each of which is made when a family first asks for it."""
+
+    def __init__(self, encoder: TableEncoder, X: Any) -> None:
+        self._encoder, self.raw = encoder, X
+
+    @cached_property
+    def cells(self) -> Matrix:
+        """What trees read."""
+        return self._encoder.cells(as_table(self.raw))
+
+    @cached_property
+    def numbers(self) -> Matrix:
+        """What the other families read."""
+        return self._encoder.numbers(self.cells)
+
+
+def as_table(X: Any) -> Any:
+    """Return a frame or a sparse matrix as it is, and anything else as an array."""
+    if isinstance(X, list | tuple):
+        # NumPy would turn the numbers in a list with strings into strings.
+        X = np.array(X, dtype=object)
+    elif not (sparse.issparse(X) or hasattr(X, "columns")):
+        X = np.asarray(X)
+    if len(X.shape) != 2:
+        raise ValueError(
+            f"Expected a 2D array or a data frame, but X has shape {X.shape}. Reshape your "
+            "data; for raw text, put a TfidfVectorizer in front of the estimator."
+        )
+    if getattr(X, "dtype", np.dtype(float)).kind == "c":
+        raise ValueError("Complex data not supported.")
+    if not X.shape[1]:
+        raise ValueError(
+            f"Found array with 0 feature(s) (shape={X.shape}) while a minimum of 1 is "
+            "required."
+        )
+    return X
+
+
+def _is_numeric(X: Any) -> bool:
+    return not hasattr(X, "columns") and X.dtype.kind in "biuf"
+
+
+def _as_kind(column: Column, kind: str) -> NDArray[Any]:
+    """Return a column's values as the kind that it had in training."""
+    name, found, values = column
+    if found == kind:
+        return values
+    # A few rows that are all missing have lost their type.
+    if all(map(is_missing, values)):
+        gap = {NUMBERS: np.nan, DATES: np.datetime64("NaT", "ms")}.get(kind)
+        return np.full(len(values), gap)
+    raise ValueError(
+        f"The column {name!r} of X holds {found}, but it held {kind} in training. Give it "
+        "the same type."
+    )
+
+
+def _date_parts(dates: NDArray[Any]) -> list[NDArray[np.float64]]:
+    """Return the days since 1970, and the day of the year, weekday and hour."""
+    day = np.timedelta64(1, "D")
+    days = (dates - np.datetime64(0, "ms")) / day
+    of_year = (dates - dates.astype("datetime64[Y]")) / day
+    return [days, np.floor(of_year), (np.floor(days) + 3) % 7, 24 * (days % 1)]

@@ -1,0 +1,137 @@
+"""Raw frames as ``AutoModel`` reads them."""
+
+import datetime
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from sklearn_metro import METROClassifier
+from sklearn_metro.models import AutoModel
+
+
+def columns(n_rows=300):
+    """Return plain columns of every kind, with None in the gaps."""
+    rng = np.random.default_rng(0)
+    start = datetime.datetime(2024, 1, 1)
+    found = {
+        "amount": rng.normal(size=n_rows).tolist(),
+        "count": rng.integers(5, size=n_rows).tolist(),
+        "is_new": (rng.random(n_rows) < 0.5).tolist(),
+        "shop": rng.choice(list("abcdef"), n_rows).tolist(),
+        "opened": [
+            start + datetime.timedelta(hours=h)
+            for h in rng.integers(9000, size=n_rows).tolist()
+        ],
+        "wait": [
+            datetime.timedelta(hours=h) for h in rng.integers(99, size=n_rows).tolist()
+        ],
+    }
+    return {
+        name: [None if rng.random() < 0.1 else v for v in values]
+        for name, values in found.items()
+    }
+
+
+FRAME = pd.DataFrame(columns())
+RULES = {
+    "a number": FRAME["amount"] > 0.5,
+    "a gap": FRAME["amount"].isna(),
+    "a boolean": FRAME["is_new"].eq(True),
+    "levels": FRAME["shop"].isin(["b", "e"]),
+    "a missing level": FRAME["shop"].isna(),
+    "a weekday": FRAME["opened"].dt.day_of_week > 4,
+    "an hour": FRAME["opened"].dt.hour > 17,
+    "a duration": FRAME["wait"] > pd.Timedelta(days=3),
+}
+Y = (RULES["a number"] | RULES["levels"]).to_numpy()
+
+
+def classifier(*families):
+    return METROClassifier(AutoModel(families or ["linear", "extra_trees"]), cv=2)
+
+
+@cache
+def fitted():
+    return classifier().fit(FRAME, Y)
+
+
+@pytest.mark.parametrize("family", ["linear", "boosting"])
+@pytest.mark.parametrize("rule", RULES)
+def test_each_kind_of_column_is_learnt_from(rule, family):
+    y = RULES[rule]
+    assert (
+        classifier(family).fit(FRAME[:200], y[:200]).score(FRAME[200:], y[200:]) > 0.8
+    )
+
+
+FORMS = {
+    "polars": lambda: pl.DataFrame(columns()),
+    "polars categories": lambda: pl.DataFrame(columns()).cast({"shop": pl.Categorical}),
+    "nullable": FRAME.convert_dtypes,
+    "categories": lambda: FRAME.astype({"shop": pd.CategoricalDtype(list("zfedcba"))}),
+    "objects": lambda: pd.DataFrame(columns(), dtype=object),
+    "time zone": lambda: FRAME.assign(
+        opened=FRAME["opened"].dt.tz_localize("Asia/Tokyo")
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_frame_gives_the_same_scores(form):
+    X, expected = FORMS[form](), fitted().decision_function(FRAME)
+    assert_allclose(fitted().decision_function(X), expected, atol=1e-6)
+    assert_allclose(classifier().fit(X, Y).decision_function(X), expected, atol=1e-6)
+
+
+def test_single_rows_whose_gaps_have_lost_their_types():
+    rows = [
+        dict(zip(columns(), row, strict=True))
+        for row in zip(*columns().values(), strict=True)
+    ]
+    alone = [fitted().decision_function(pd.DataFrame([row]))[0] for row in rows[:25]]
+    assert_allclose(alone, fitted().decision_function(FRAME[:25]), atol=1e-9)
+
+
+def test_unseen_levels_are_alike_and_the_other_columns_decide():
+    first, second = (fitted().decision_function(FRAME.assign(shop=new)) for new in "xy")
+    assert_allclose(first, second)
+    assert (first[FRAME["amount"] > 1] > 0).mean() > 0.9
+
+
+def test_hundreds_of_levels():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(400, size=4000)
+    X, y = (
+        pd.DataFrame({"postcode": pd.Categorical(codes)}),
+        (rng.random(400) < 0.3)[codes],
+    )
+    found = classifier("boosting").fit(X[:3000], y[:3000])
+    assert found.score(X[3000:], y[3000:]) > 0.9
+    assert_allclose(
+        found.decision_function(X.astype(float)), found.decision_function(X)
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ([[1, 2]] * 300, "'odd'.*list"),
+        (["a", 1.5] * 150, "'odd'.*float and str"),
+        ([1.0, np.inf] * 150, "'odd'.*infinity"),
+    ],
+)
+def test_a_column_that_cannot_be_used_is_named(values, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        classifier().fit(FRAME.assign(odd=values), Y)
+
+
+@pytest.mark.parametrize(
+    "change", [{"amount": "1.5"}, {"shop": 3}, {"opened": "2024-01-01"}]
+)
+def test_a_column_that_has_changed_its_kind_is_named(change):
+    with pytest.raises(ValueError, match=f"{next(iter(change))}.*in training"):
+        fitted().predict(FRAME.assign(**change))
