@@ -15,14 +15,20 @@ def fit_logistic(
     positive: NDArray[np.bool_],
     counts: NDArray[np.float64],
     seed: int,
+    *,
+    standardize: bool = True,
 ) -> NDArray[np.float64]:
-    """Return the slopes, then the intercept; ``counts`` are the rows' weights."""
+    """Return the slopes, then the intercept; ``counts`` are the rows' weights.
+
+    Terms that are log-odds need not be standardized, and then one that hardly varies
+    cannot get a huge slope.
+    """
     task = Task(terms, counts, labels=positive)
     # About one row's worth of penalty: enough only to keep separable rows finite.
     alpha = 1 / counts.sum()
     objective = MarginObjective.plain(np.arange(1))._replace(alpha=alpha)
     job = Job(objective, Fold.whole(counts), seed, None)
-    (solved,) = LinearModel(standardize=True, tol=1e-3)._trainer(task).fit([job])
+    (solved,) = LinearModel(standardize=standardize, tol=1e-3)._trainer(task).fit([job])
     return np.append(solved.coef, solved.intercept)
 
 

@@ -20,7 +20,7 @@ from .label_calibration import LEAST_POSITIVES, sample_pairs
 # In rows of log loss: the pull of the weights towards each other, and the penalty on the
 # labels' hidden layer.
 _SHRINKAGE, _PENALTY = 5.0, 5.0
-# A family with a smaller share is not worth its time in predict.
+# A family with a smaller share of the scores' spread is not worth its time in predict.
 _NEGLIGIBLE = 0.03
 _N_HIDDEN = 16
 # So many scores are enough for a calibration, and so many pairs of a row and a label for
@@ -47,12 +47,15 @@ def weigh_classes(
     pairs = zip(calibrations, scores, strict=True)
     logs = np.stack([log_softmax(each.logits(own), axis=1) for each, own in pairs])
     losses = -logs[:, np.arange(len(codes)), codes] @ counts / counts.sum()
+    # A family that tells nothing is calibrated to a constant, which any weight fits.
+    spreads = (logs - logs.mean(axis=2, keepdims=True)).std(axis=1).mean(axis=1)
     kept = np.arange(len(scores))
     while True:
         weights, biases = _fit_weights(logs[kept], codes, counts)
-        if weights.min() >= _NEGLIGIBLE * weights.sum():
+        effects = weights * spreads[kept]
+        if effects.min() >= _NEGLIGIBLE * effects.sum():
             break
-        kept = np.delete(kept, weights.argmin())
+        kept = np.delete(kept, effects.argmin())
     shares = np.zeros(len(scores))
     shares[kept] = weights / weights.sum()
     combination = WeightedSum([calibrations[i] for i in kept], weights, biases)
@@ -118,7 +121,7 @@ def weigh_labels(
     is_ample = np.bincount(is_on, weight, 2).min() >= LEAST_POSITIVES
     if not is_ample:
         terms[:, len(kept) :] = 0
-    linear = fit_logistic(terms, is_on, weight, seed)
+    linear = fit_logistic(terms, is_on, weight, seed, standardize=False)
     hidden, output = np.empty((len(linear), 0)), np.empty(0)
     if is_ample:
         hidden, output = _fit_hidden(terms, linear, is_on, weight, seed)
@@ -137,8 +140,7 @@ def _fit_hidden(
     seed: int,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return a layer that corrects a regression, biases last, and its units' weights."""
-    center, spread = terms.mean(axis=0), terms.std(axis=0)
-    factor = (spread > 1e-4) / spread.clip(min=1e-4)
+    center, factor = terms.mean(axis=0), 1 / terms.std(axis=0).clip(min=0.3)
     X, start, truth, weight = (
         to_tensor(array, torch.float32)
         for array in (

@@ -10,7 +10,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
-from ._auto._model import AutoModel
+from ._auto._model import NOT_NESTED, AutoModel
 from ._base import Model
 from ._linear import LinearModel
 from ._pipeline import PipelineModel
@@ -53,6 +53,8 @@ def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
     last = estimator
     while isinstance(last, Pipeline):
         last = last.steps[-1][1]
+    if isinstance(last, AutoModel):
+        raise ValueError(NOT_NESTED)
     if isinstance(last, Model) or _is_skorch_net(last):
         return PipelineModel(estimator, resolve_model(last))
     # A stack shows its methods only once it has fitted its default last step.

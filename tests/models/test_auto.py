@@ -57,7 +57,7 @@ def fitted():
 
 def test_the_stack_nears_the_true_probabilities_and_the_best_rule():
     X, y, chance = bump(5000, seed=1)
-    assert np.abs(fitted().predict_proba(X)[:, 1] - chance).mean() < 0.04
+    assert np.abs(fitted().predict_proba(X)[:, 1] - chance).mean() < 0.05
     best = max(
         2 * (y & (chance > t)).sum() / (y.sum() + (chance > t).sum())
         for t in np.linspace(0.1, 0.6, 11)

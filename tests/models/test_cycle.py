@@ -72,7 +72,7 @@ def test_cosines_follow_a_wave():
         .score(X[800:], y[800:])
         for size in (0, 8)
     )
-    assert embedded > max(plain + 0.05, 0.9)
+    assert embedded > max(plain + 0.15, 0.8)
 
 
 @pytest.mark.parametrize("refit", [False, True])

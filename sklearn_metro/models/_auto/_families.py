@@ -75,9 +75,8 @@ def _built_in(name: str, encoder: TableEncoder, task: Task) -> Member:
     if name in ("boosting", "extra_trees"):
         kind = Boosting if name == "boosting" else Forest
         return Member(kind(len(encoder.levels)), "cells")
-    if (
-        name == "linear"
-    ):  # A table has been scaled, and its rare levels must stay small.
+    if name == "linear":
+        # A table has been scaled, and its rare levels must stay small.
         return Member(LinearModel(standardize="auto" if encoder.is_text else False))
     if name == "network":
         return Member(_network(encoder, len(task.weight)))

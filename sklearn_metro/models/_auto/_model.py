@@ -15,6 +15,11 @@ from .._objectives import Outputs, Task
 from ._combination import LabelNetwork, WeightedSum
 from ._table import TableEncoder, Views, as_table
 
+NOT_NESTED = (
+    "AutoModel cannot be inside a Pipeline or another AutoModel. Put the transformers in "
+    "front of the estimator, or the Pipeline among its families."
+)
+
 
 class Stack(NamedTuple):
     """The fitted families, each with the name of the view that it reads, and the rest."""
@@ -88,10 +93,7 @@ class AutoModel(ScoringModel):
 
     def _trainer(self, task: Task) -> Trainer[Any]:
         # An estimator's StackFitter has the trainer, since that needs cross-fitting.
-        raise ValueError(
-            "AutoModel cannot be inside a Pipeline or another AutoModel. Put the "
-            "transformers in front of the estimator, or the Pipeline among its families."
-        )
+        raise ValueError(NOT_NESTED)
 
     def _check_features(self, owner: BaseEstimator, X: Any, *, reset: bool) -> Any:
         return check_raw_features(owner, as_table(from_torch(X, "X")), reset=reset)

@@ -66,7 +66,8 @@ class TableEncoder:
         gaps = np.isnan(numbers)
         self.gappy = np.flatnonzero(gaps.any(axis=0))
         numbers[:, gaps.all(axis=0)] = 0
-        ends = np.nanquantile(numbers, [0, 0.02, 0.25, 0.5, 0.75, 0.98, 1], axis=0)
+        shares = [0, 0.02, 0.25, 0.5, 0.75, 0.98, 1]
+        ends = np.nanquantile(numbers, shares, axis=0).reshape(len(shares), -1)
         self.center, self.scale = ends[3], np.full(self.n_numbers, np.inf)
         for outer in range(3):  # The narrowest range that is not empty.
             spread = ends[-1 - outer] - ends[outer]
