@@ -1,1 +1,1 @@
-"""Benchmarks beside the peers; ``docs/benchmarks.rst`` has the method and the figures."""
+"""Benchmarks beside the peers; ``docs/benchmarks`` has the methods and the figures."""

@@ -49,7 +49,7 @@ def data_files(folder: Path) -> list[Path]:
     paths = sorted(folder.glob("*.npz"))
     if not paths:
         raise SystemExit(
-            f"No .npz files in {folder}; docs/benchmarks.rst has the layout."
+            f"No .npz files in {folder}; docs/benchmarks/index.rst has the layout."
         )
     return paths
 

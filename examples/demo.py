@@ -36,5 +36,5 @@ for name, classifier in classifiers.items():
 
 print(
     "\nA line suits these images, so expect a tie in F1. METRO gains where a line fits"
-    "\npoorly: see docs/benchmarks.rst."
+    "\npoorly: see docs/benchmarks/index.rst."
 )
