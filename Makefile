@@ -58,6 +58,7 @@ check-wheel: $(VENV)/.extra-lint
 benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.binary $(or $(DATA),$(error Set DATA to the data folder))
 	$(BIN)/python -m benchmarks.auto $(DATA)
+	$(BIN)/python -m benchmarks.solver $(DATA)
 	$(BIN)/python -m benchmarks.retuning $(DATA)
 	$(BIN)/python -m benchmarks.floors $(DATA)
 	$(BIN)/python -m benchmarks.many_classes $(DATA)

@@ -16,6 +16,7 @@ from .._tensors import row_blocks
 from .features import Matrix, dense
 from .folds import Rows
 from .memory import working_bytes
+from .used_columns import UsedColumns
 
 # Strays lie beyond the other values by this many times their range.
 _GAP = 5.0
@@ -35,7 +36,8 @@ def without_strays(X: Matrix, weight: NDArray[Any]) -> Matrix:
         return X
     table: Matrix = X if is_sparse else np.asarray(X).reshape(len(X), -1)
     found, used, total = [], np.flatnonzero(weight), weight.sum()
-    for j, rows, values in _suspect_columns(table, used):
+    filled = UsedColumns.of(table)
+    for j, rows, values in _suspect_columns(filled.take(table), used):
         if weight[rows].sum() >= (1 - _MOST_SHARE) * total:
             # Where zeros are rare, one can be a stray, as the year 0 is.
             column = np.zeros(len(weight))
@@ -47,6 +49,7 @@ def without_strays(X: Matrix, weight: NDArray[Any]) -> Matrix:
         return X
     rows, columns, values = map(np.array, zip(*found, strict=True))
     if is_sparse:
+        columns = np.arange(filled.n_total)[filled.index][columns]
         # Assigning to a cell that is not stored would draw a warning.
         cells = rows.astype(X.indices.dtype), columns.astype(X.indices.dtype)
         old, new = (

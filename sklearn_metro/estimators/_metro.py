@@ -93,7 +93,8 @@ class METROClassifier(BlendClassifier):
     Parameters
     ----------
     estimator : model, skorch net, classifier or str, default=None
-        What is trained. None means :class:`~sklearn_metro.models.LinearModel`. Networks
+        What is trained. None means :class:`~sklearn_metro.models.LinearModel`, and "auto"
+        :class:`~sklearn_metro.models.AutoModel`, a stack that takes raw frames. Networks
         are an :class:`~sklearn_metro.models.MLPModel`, a
         :class:`~sklearn_metro.models.TorchModel` or a skorch net. Any scikit-learn
         classifier or Pipeline keeps its own loss and gets the costs as sample weights.
@@ -219,7 +220,8 @@ class METROClassifier(BlendClassifier):
     history_ : dict of ndarray
         For each candidate in the order tried: "loss", "level", "alpha", "threshold",
         its held-out "score", the "n_samples" that it was cross-fitted on, and its
-        "weight" in the result. ``pandas.DataFrame`` takes it.
+        "weight" in the result. A stack's families come first, and it adds the columns
+        "family" and "seconds". ``pandas.DataFrame`` takes it.
     n_iter_ : int
         The number of candidates tried, which may exceed ``max_iter``.
     n_features_in_ : int

@@ -15,6 +15,7 @@ from ._linear_fractional import LinearFractional, RatioMetric
 from ._names import get_metric
 from ._nonlinear import call_function, check_argument_order
 from ._propensity import PropensityPrecision
+from ._ranking import Ranking
 
 AtKMetricLike = (
     str | Metric | PropensityPrecision | Callable[..., Any] | Mapping[Any, float]
@@ -26,7 +27,7 @@ class Tally(NamedTuple):
 
     ``missed`` is the chance that a label has no hit, and ``recalled`` what it adds to
     instance recall. ``n_slots`` is k times the weight of all rows. ``labels`` says which
-    of the ``n_labels`` are tallied.
+    of the ``n_labels`` are tallied. Only a report has the ``ranking`` of each row.
     """
 
     counts: Counts
@@ -36,6 +37,7 @@ class Tally(NamedTuple):
     n_labels: int
     labels: Tensor | slice = slice(None)
     zero_division: float = 0.0
+    ranking: Ranking | None = None
 
 
 class Term(NamedTuple):
@@ -43,6 +45,8 @@ class Term(NamedTuple):
 
     values: Callable[[Tally], Tensor]
     linear: bool
+    #: Whether it depends on the order of a row's k labels.
+    ordered: bool = False
 
 
 _PRECISION = LinearFractional((1, 0, 0, 0), (1, 1, 0, 0))
@@ -79,6 +83,20 @@ def _instance_precision(tally: Tally) -> Tensor:
     return tally.counts.tp * (tally.n_labels / tally.n_slots)
 
 
+def _ranking(tally: Tally, name: str, substitute: str) -> Ranking:
+    if tally.ranking is None:
+        raise ValueError(
+            f"{name} is no function of the labels' counts, so it can be reported, with "
+            f"at_k_score or at_k_scorer, but not optimised. Optimise {substitute}."
+        )
+    return tally.ranking
+
+
+def _ndcg(tally: Tally) -> Tensor:
+    ranking = _ranking(tally, "'ndcg'", "'instance_precision'")
+    return torch.full_like(tally.counts.tp, ranking.ndcg(tally.zero_division))
+
+
 def _propensity_term(metric: PropensityPrecision) -> Term:
     propensities = torch.tensor(metric.propensities)
 
@@ -89,6 +107,15 @@ def _propensity_term(metric: PropensityPrecision) -> Term:
                 "labels. Pass one for each label."
             )
         precision = _instance_precision(tally)
+        if metric.normalize:
+            name = "A normalised PropensityPrecision"
+            ranking = _ranking(
+                tally, name, "the plain one, which has the same best rule"
+            )
+            best = ranking.best_precision(1 / metric.propensities)
+            if not best:
+                return torch.full_like(precision, tally.zero_division)
+            precision = precision / best
         return precision / propensities.to(precision)[tally.labels]
 
     return Term(values, linear=True)
@@ -119,6 +146,7 @@ _BY_NAME = {
     "coverage": Term(lambda t: 1 - t.missed, linear=False),
     "instance_precision": Term(_instance_precision, linear=True),
     "instance_recall": Term(lambda t: t.recalled * t.n_labels, linear=True),
+    "ndcg": Term(_ndcg, linear=False, ordered=True),
 }
 
 
@@ -132,6 +160,11 @@ class AtKMetric:
     def linear(self) -> bool:
         """Whether it is linear in the predictions, so that one top-k rule is best."""
         return all(term.linear for _, term in self.terms)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether it depends on the order of a row's k labels."""
+        return any(term.ordered for _, term in self.terms)
 
     def check_trainable(self, n_labels: int) -> None:
         """Try the metric on made-up counts, so that it fails before any model is fitted."""

@@ -1,6 +1,7 @@
 """The score function and the scorer of the at-k metrics."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 from .._caller import isolated
 from .._inputs.labels import check_known_labels
 from .._inputs.multilabel import check_label_matrix, check_same_labels
+from .._inputs.nested import transform, unwrap
 from .._inputs.ranking import (
     check_k,
     check_label_scores,
@@ -22,6 +24,7 @@ from .._tensors import to_tensor
 from .._top_k import indicator, rank_labels
 from ._at_k import AtKMetricLike, Tally, get_at_k_metric
 from ._counts import label_counts
+from ._ranking import Ranking
 from ._scorers import MetricScorer, check_label_order
 from ._scores import check_zero_division
 
@@ -68,10 +71,10 @@ def at_k_score(
     y_score: Any,
     metric: AtKMetricLike = "f1",
     *,
-    k: int,
+    k: int | Sequence[int],
     sample_weight: ArrayLike | None = None,
     zero_division: float = 0.0,
-) -> float:
+) -> Any:
     """Compute a metric of each row's k best labels.
 
     Parameters
@@ -86,10 +89,11 @@ def at_k_score(
         A mean over all labels of "f1", "f2", "f0.5" (any beta), "jaccard", "precision",
         "recall", "balanced_accuracy", "accuracy", "g_mean", "h_mean", "coverage", a
         metric object, or a function of the tensors ``(tp, fp, fn, tn)``. A mean over the
-        rows: "instance_precision", "instance_recall" or a :class:`PropensityPrecision`.
-        Or a dict of these with their weights. See the :ref:`guide <at_k_metrics>`.
-    k : int
-        The number of labels for each row.
+        rows: "instance_precision", "instance_recall", "ndcg" or a
+        :class:`PropensityPrecision`. Or a dict of these with their weights. See the
+        :ref:`guide <at_k_metrics>`.
+    k : int or sequence of int
+        The number of labels for each row, or several such numbers.
     sample_weight : array-like of shape (n_samples,), default=None
         Non-negative weights of the rows.
     zero_division : {0.0, 1.0, nan}, default=0.0
@@ -97,14 +101,16 @@ def at_k_score(
 
     Returns
     -------
-    float
-        The score; higher is better.
+    float or ndarray of shape (len(k),)
+        The score, or one for each k; higher is better.
 
     Examples
     --------
     >>> from sklearn_metro.metrics import at_k_score
     >>> at_k_score([[1, 0, 1]], [[0.9, 0.8, 0.1]], "instance_precision", k=2)
     0.5
+    >>> at_k_score([[1, 0, 1]], [[0.9, 0.8, 0.1]], "ndcg", k=[1, 2, 3]).round(2)
+    array([1.  , 0.61, 0.92])
     """
     return _at_k_score(y_true, y_score, metric, k, sample_weight, zero_division)
 
@@ -113,12 +119,12 @@ def _at_k_score(
     y_true: Any,
     y_score: Any,
     metric: AtKMetricLike,
-    k: int,
+    k: Any,
     sample_weight: ArrayLike | None = None,
     zero_division: float = 0.0,
     *,
     known_scores: bool = False,
-) -> float:
+) -> Any:
     """Compute :func:`at_k_score`; ``known_scores`` are never taken for decisions."""
     resolved = get_at_k_metric(metric)
     check_zero_division(zero_division)
@@ -130,27 +136,41 @@ def _at_k_score(
     )
     check_same_labels(labels, n_labels, names)
     check_length("y_score", n_rows, labels.matrix.shape[0])
-    k, weight = check_k(k, n_labels), check_sample_weight(sample_weight, n_rows)
+    weight = check_sample_weight(sample_weight, n_rows)
+    several = np.ndim(k) == 1 and len(k) > 0
+    ks = [check_k(each, n_labels) for each in (k if several else [k])]
     if not known_scores:
-        _check_not_another_budget(scores, k)
-    predicted = indicator(rank_labels(scores, k), n_labels)
-    return float(
-        resolved(tally_predictions(labels.matrix, predicted, weight, zero_division))
-    )
+        _check_decisions(scores, ks, ordered=resolved.ordered)
+    ranked, results = rank_labels(scores, max(ks)), []
+    for each in ks:
+        ranking = Ranking(labels.matrix, ranked[:, :each], weight)
+        predicted = indicator(ranking.ranked, n_labels)
+        tally = tally_predictions(labels.matrix, predicted, weight, zero_division)
+        results.append(float(resolved(tally._replace(ranking=ranking))))
+    return np.array(results) if several else results[0]
 
 
-def _check_not_another_budget(scores: Any, k: int) -> None:
-    """Refuse decisions that only the order of the labels could cut or fill to k."""
+def _check_decisions(scores: Any, ks: list[int], *, ordered: bool) -> None:
+    """Refuse decisions that only the labels' indices could rank, or cut or fill to k."""
     values = scores.data if sparse.issparse(scores) else scores
     if not ((values == 0) | (values == 1) | (values == -1)).all():
         return
     sizes = (scores > 0).sum(1)
-    if (sizes != k).any():
-        raise ValueError(
-            f"The predictions have from {sizes.min()} to {sizes.max()} labels in a row, "
-            f"but k={k}. Pass scores, or predictions made with the same k. Values "
-            "that are all 0, 1 or -1 count as predictions; halve them if they are scores."
-        )
+    hint = (
+        "Values that are all 0, 1 or -1 count as predictions; halve them if they are "
+        "scores."
+    )
+    for k in ks:
+        if (sizes != k).any():
+            raise ValueError(
+                f"The predictions have from {sizes.min()} to {sizes.max()} labels in a "
+                f"row, but k={k}. Pass scores, or predictions made with the same k. {hint}"
+            )
+        if ordered and k > 1:
+            raise ValueError(
+                "'ndcg' depends on the order of a row's labels, which predictions lack. "
+                f"Pass scores, or use at_k_scorer. {hint}"
+            )
 
 
 class AtKScorer(MetricScorer):
@@ -167,7 +187,7 @@ class AtKScorer(MetricScorer):
         self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any
     ) -> float:
         check_label_order(estimator, y_true)
-        scores = _response(estimator, X)
+        scores = _response(estimator, X, self._kwargs["k"])
         if is_vector(y_true) or (is_dense_column(y_true) and scores.shape[1] > 1):
             classes = estimator.classes_
             labels = check_known_labels(y_true, classes, kwargs.get("sample_weight"))
@@ -176,10 +196,12 @@ class AtKScorer(MetricScorer):
         known = any(
             hasattr(estimator, m) for m in ("decision_function", "predict_proba")
         )
-        return _at_k_score(y_true, scores, **self._kwargs, **kwargs, known_scores=known)
+        return float(
+            _at_k_score(y_true, scores, **self._kwargs, **kwargs, known_scores=known)
+        )
 
 
-def _response(estimator: Any, X: Any) -> Any:
+def _response(estimator: Any, X: Any, k: int) -> Any:
     """Return a column of scores or of decisions for each label or class."""
     if hasattr(estimator, "decision_function"):
         scores = estimator.decision_function(X)
@@ -191,6 +213,12 @@ def _response(estimator: Any, X: Any) -> Any:
         # One array for each label, with a single column if the label was constant.
         pairs = zip(scores, estimator.classes_, strict=True)
         return np.column_stack([part @ (classes == 1) for part, classes in pairs])
+    steps, final = unwrap(estimator)
+    if hasattr(final, "predict_ranked") and final.k_ == k > 1:
+        ranked = final.predict_ranked(transform(steps, X), indices=True)
+        places = np.tile(np.arange(k, 0.0, -1), len(ranked))
+        starts, shape = np.arange(len(ranked) + 1) * k, (len(ranked), final.n_labels_)
+        return sparse.csr_array((places, ranked.ravel(), starts), shape)
     predicted = estimator.predict(X)
     if is_vector(predicted):
         return one_hot(predicted, estimator.classes_)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from .._tensors import row_blocks, to_numpy, to_tensor
 
-_N_DRAWS = 1000
+# The draws; fewer where they would have more cells than that in all.
+_N_DRAWS, _FEWEST_DRAWS, _MOST_CELLS = 1000, 200, 2**23
 _QUANTILES = (0.025, 0.975)
 _N_BATCHES = 200
 _BLOCK_VALUES = 2**21
@@ -28,8 +29,8 @@ def count_interval(
     cells = to_numpy(counts).ravel()
     filled, total = np.flatnonzero(cells > 0), cells.sum()
     size, rng = int(np.clip(np.round(total), 1, 2**53)), np.random.default_rng(seed)
-    values = []
-    for block in row_blocks(_N_DRAWS, _BLOCK_VALUES // max(len(cells), width)):
+    values, n_draws = [], min(max(_MOST_CELLS // len(cells), _FEWEST_DRAWS), _N_DRAWS)
+    for block in row_blocks(n_draws, _BLOCK_VALUES // max(len(cells), width)):
         draws = np.zeros((block.stop - block.start, len(cells)))
         draws[:, filled] = rng.multinomial(size, cells[filled] / total, len(draws))
         values.append(

@@ -9,8 +9,13 @@ from scipy import sparse
 from sklearn import metrics
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
+from sklearn_metro import MacroAtKClassifier
+from sklearn_metro.decoding import predict_through
 from sklearn_metro.metrics import FBeta, PropensityPrecision, at_k_score, at_k_scorer
 
 RNG = np.random.default_rng(0)
@@ -165,3 +170,76 @@ def test_scorer_takes_class_labels(n_classes, k):
     model = LogisticRegression().fit(X, y)
     expected = metrics.top_k_accuracy_score(y, model.decision_function(X), k=k)
     assert at_k_scorer("instance_recall", k=k)(model, X, y) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_the_report_equals_napkinxc(container):
+    peer = pytest.importorskip("napkinxc.metrics")
+    train = sparse.csr_matrix(Y[:50])
+    inverse = peer.Jain_et_al_inverse_propensity(train)
+    expected = {
+        "instance_precision": peer.precision_at_k(Y, SCORES, k=5),
+        "ndcg": peer.ndcg_at_k(Y, SCORES, k=5),
+    }
+    for normalize in (False, True):
+        metric = PropensityPrecision.from_labels(train, normalize=normalize)
+        expected[metric] = peer.psprecision_at_k(Y, SCORES, inverse, 5, normalize)
+    for metric, values in expected.items():
+        found = at_k_score(container(Y), container(SCORES), metric, k=[5, 1, 3])
+        assert found == pytest.approx(values[[4, 0, 2]])
+
+
+def test_ndcg_equals_scikit_learn():
+    def ours(zero_division):
+        options = {"sample_weight": WEIGHT, "zero_division": zero_division}
+        return at_k_score(Y, SCORES, "ndcg", k=3, **options)
+
+    def theirs(weight):
+        return metrics.ndcg_score(Y, SCORES, k=3, sample_weight=weight)
+
+    empty = ~Y.any(axis=1)
+    assert ours(0.0) == pytest.approx(theirs(WEIGHT))
+    assert ours(np.nan) == pytest.approx(theirs(WEIGHT * ~empty))
+    assert ours(1.0) == pytest.approx(
+        theirs(WEIGHT) + np.average(empty, weights=WEIGHT)
+    )
+
+
+def test_the_normalised_precision_of_the_best_ranking_is_one_under_any_weights():
+    metric = PropensityPrecision(np.linspace(1, 0.2, 6), normalize=True)
+    best = Y / metric.propensities
+    found = at_k_score(Y, best, metric, k=(1, 2, 4), sample_weight=WEIGHT)
+    assert found == pytest.approx([1, 1, 1])
+    assert at_k_score(0 * Y, SCORES, metric, k=2, zero_division=1.0) == 1
+
+
+@pytest.mark.parametrize(
+    ("metric", "k", "message"),
+    [("ndcg", 2, "order"), ("f1", [2, 1], "but k=1"), ("f1", [], "at least 1")],
+)
+def test_predictions_have_no_order_and_one_k(metric, k, message):
+    with pytest.raises(ValueError, match=message):
+        at_k_score(Y, PREDICTED, metric, k=k)
+
+
+@pytest.mark.parametrize(
+    "metric", ["ndcg", PropensityPrecision([1] * 6, normalize=True)]
+)
+def test_a_measure_of_rankings_is_not_optimised(metric):
+    with pytest.raises(ValueError, match="reported"):
+        MacroAtKClassifier("precomputed", k=2, metric=metric).fit(SCORES, Y)
+
+
+def test_ranks_and_marginals_are_reached_through_a_search():
+    pipeline = make_pipeline(StandardScaler(), MacroAtKClassifier(k=3, cv=2))
+    search = GridSearchCV(pipeline, {}, scoring=at_k_scorer("ndcg", k=3), cv=2)
+    scaler, classifier = search.fit(SCORES, Y).best_estimator_
+    ranked = classifier.predict_ranked(scaler.transform(SCORES))
+    assert (predict_through(search, SCORES, "predict_ranked") == ranked).all()
+    marginals = classifier.predict_marginals(scaler.transform(SCORES))
+    assert (predict_through(search, SCORES, "predict_marginals") == marginals).all()
+    places = np.zeros_like(SCORES)
+    np.put_along_axis(places, ranked, [3, 2, 1], axis=1)
+    assert search.score(SCORES, Y) == pytest.approx(metrics.ndcg_score(Y, places, k=3))
+    with pytest.raises(TypeError, match="MacroAtKClassifier has no method 'route'"):
+        predict_through(search, SCORES, "route")

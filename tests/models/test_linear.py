@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_metro import METROClassifier
+from sklearn_metro import METROClassifier, MMOClassifier, RobustClassifier
 from sklearn_metro.models import LinearModel
 from sklearn_metro.models._solver import _design, _trainer
 from tests.data import imbalanced
@@ -126,3 +126,36 @@ def test_bad_use():
         METROClassifier().fit(X[:, :4].reshape(-1, 2, 2), y)
     with pytest.raises(NotFittedError):
         LinearModel().decision_function(X)
+
+
+@pytest.mark.parametrize(
+    "kind", ["two classes", "three classes", "labels", "robust", "stray"]
+)
+def test_unused_columns_change_nothing_and_get_zeros(kind):
+    X, y = imbalanced(n_features=6)
+    places = np.array([3, 4, 100, 2**19, 2**19 + 7, 2**20 - 1])
+    budgets = np.ones(2**20)
+    budgets[places] = np.arange(6)
+
+    def fitted(X, columns):
+        if kind == "robust":
+            limits = -10 - budgets[columns], 10 + budgets[columns]
+            return RobustClassifier(
+                epsilon=0.02,
+                feature_budgets=budgets[columns],
+                feature_limits=limits,
+                cv=2,
+            ).fit(X, y)
+        if kind == "labels":
+            return MMOClassifier(cv=2).fit(X, np.column_stack([y, np.roll(y, 1)]))
+        shift = (kind == "three classes") * (np.arange(len(y)) % 2)
+        return METROClassifier(cv=2).fit(X, y + shift)
+
+    if kind == "stray":
+        X[0, 4] = 99999
+    X = sparse.csr_array(X)
+    wide = sparse.csr_array((X.data, places[X.indices], X.indptr), (len(y), 2**20))
+    expected, found = fitted(X, places), fitted(wide, slice(None))
+    assert_allclose(found.estimator_.coef_[:, places], expected.estimator_.coef_)
+    assert not np.delete(found.estimator_.coef_, places, axis=1).any()
+    assert_allclose(found.decision_function(wide), expected.decision_function(X))

@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..._inputs.features import Matrix
+from ..._inputs.used_columns import UsedColumns
 from ..._tensors import to_numpy, to_tensor
 from .._objectives import WorstCaseObjective
 from ._blockwise import Blockwise
@@ -54,10 +55,16 @@ class Adversary:
     ``norms`` are the dual norms of their :meth:`differences`, as in ``Norms.values``.
     """
 
-    def __init__(self, design: Design, X: Matrix, objective: WorstCaseObjective):
+    def __init__(
+        self,
+        design: Design,
+        X: Matrix,
+        used: UsedColumns,
+        objective: WorstCaseObjective,
+    ):
         self._design, ball = design, objective.ball
-        zeros = torch.zeros(1, design.n_features, dtype=torch.float64)
-        radii = ball.epsilon * to_numpy(ball._budgets(zeros))
+        zeros = torch.zeros(1, used.n_total, dtype=torch.float64)
+        radii = ball.epsilon * to_numpy(ball._budgets(zeros))[used.index]
         #: How far each column of the design may move.
         self.scale = design.tensor(np.append(radii * design.factor, 0))
         self.order = ball._dual_order
@@ -66,7 +73,9 @@ class Adversary:
         self._centre, self._width = torch.zeros_like(self.scale), self.scale.new_ones(1)
         self._intervals: Blockwise[_Intervals] | None = None
         if ball.feature_limits is not None and ball._order == math.inf:
-            bounds = np.stack([*map(to_numpy, ball._ends(zeros)), radii])
+            bounds = np.stack(
+                [*(to_numpy(e)[used.index] for e in ball._ends(zeros)), radii]
+            )
             self._centre, self._width = (
                 pad(design.tensor(part(0.0, *bounds)), (0, 1))
                 for part in (_centre, _width)

@@ -4,7 +4,7 @@ Both take ``curvatures``, each block of rows with its second derivatives by scor
 shape (n_columns, n_block_rows), and ``alphas``, the strength of each column's penalty.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -27,20 +27,47 @@ def _jitter(design: Design, diagonal: Tensor, total: Tensor) -> Tensor:
     return jitter
 
 
+def _centers(design: Design, sums: Tensor, totals: Tensor) -> Tensor:
+    """Return each column's mean row, by curvature; about it the intercept is uncoupled."""
+    centers: Tensor = sums * (design.fit_intercept / totals[:, None])
+    centers[:, -1] = 0
+    return centers
+
+
+def _solve_centred(
+    centers: Tensor, vectors: Tensor, solve: Callable[[Tensor], Tensor]
+) -> Tensor:
+    result = solve(torch.addcmul(vectors, vectors[:, -1:], centers, value=-1))
+    result[:, -1] -= torch.linalg.vecdot(result, centers)
+    return result
+
+
 class FullHessian:
     """One whole matrix, of which each column has its own multiple.
 
     Folds and neighbouring penalties bend alike. One basis makes both that matrix and
-    the penalty diagonal, so every column's inverse costs two products.
+    the penalty diagonal, so every column's inverse costs two products. Columns that lie
+    ``apart``, as classes do, share only the spread about their own centres.
     """
 
-    def __init__(self, design: Design, curvatures: Curvatures, alphas: Tensor) -> None:
+    def __init__(
+        self, design: Design, curvatures: Curvatures, alphas: Tensor, *, apart: bool
+    ) -> None:
         totals = torch.zeros_like(alphas)
         gram = alphas.new_zeros(design.n_features + 1, design.n_features + 1)
+        sums = alphas.new_zeros(len(alphas), len(gram))
         for block, curvature in curvatures:
             totals += curvature.sum(1)
             gram += block.gram(curvature.mean(0))
+            if apart:
+                sums += block.sums(curvature)
         gram += torch.diag(_jitter(design, gram.diagonal(), totals.mean()))
+        self._centers = _centers(design, sums, totals) if apart else None
+        if self._centers is not None:
+            # Leaving a little in keeps rounding from making the matrix indefinite.
+            between = self._centers.T @ sums * (0.999 / len(sums))
+            between[-1] = between[:, -1]
+            gram -= between
         alpha = alphas.mean().clamp(min=torch.finfo(alphas.dtype).tiny)
         penalty = alpha * design.penalty
 
@@ -61,12 +88,19 @@ class FullHessian:
 
     def solve(self, vectors: Tensor) -> Tensor:
         """Multiply each column's vector by its inverse Hessian."""
+        if self._centers is None:
+            return self._solve(vectors)
+        return _solve_centred(self._centers, vectors, self._solve)
+
+    def _solve(self, vectors: Tensor) -> Tensor:
         result: Tensor = (vectors @ self._basis).mul_(self._inverse) @ self._basis.T
         return result
 
     def keep(self, columns: Tensor) -> None:
         """Drop every column but these."""
         self._inverse = self._inverse[columns]
+        if self._centers is not None:
+            self._centers = self._centers[columns]
 
 
 class DiagonalHessian:
@@ -84,29 +118,26 @@ class DiagonalHessian:
         for part in parts:
             for total, value in zip((sums, squares, totals), part, strict=True):
                 total += value
-        self._center = sums * (design.fit_intercept / totals[:, None])
-        self._center[:, -1] = 0
+        self._centers = _centers(design, sums, totals)
         jitter = _jitter(design, squares, totals[:, None])
-        variance = squares.addcmul_(self._center, sums, value=-1).clamp_(min=0)
+        variance = squares.addcmul_(self._centers, sums, value=-1).clamp_(min=0)
         variance.add_(jitter).addcmul_(alphas[:, None], design.penalty)
         self._inverse = variance.reciprocal_()
 
     def solve(self, vectors: Tensor) -> Tensor:
         """Multiply each column's vector by its inverse Hessian."""
-        result = torch.addcmul(vectors, vectors[:, -1:], self._center, value=-1)
-        result *= self._inverse
-        result[:, -1] -= torch.linalg.vecdot(result, self._center)
-        return result
+        return _solve_centred(self._centers, vectors, lambda v: v.mul_(self._inverse))
 
     def keep(self, columns: Tensor) -> None:
         """Drop every column but these."""
         self._inverse = take_columns(self._inverse, columns)
-        self._center = take_columns(self._center, columns)
+        self._centers = take_columns(self._centers, columns)
 
 
 def approximate_hessian(
-    design: Design, curvatures: Curvatures, alphas: Tensor
+    design: Design, curvatures: Curvatures, alphas: Tensor, *, apart: bool = False
 ) -> FullHessian | DiagonalHessian:
     """Return the best approximation that is cheap for this many features."""
-    kind = FullHessian if design.n_features <= FULL_LIMIT else DiagonalHessian
-    return kind(design, curvatures, alphas)
+    if design.n_features > FULL_LIMIT:
+        return DiagonalHessian(design, curvatures, alphas)
+    return FullHessian(design, curvatures, alphas, apart=apart)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..._inputs.features import Matrix
 from ..._inputs.memory import check_memory
+from ..._inputs.used_columns import UsedColumns
 from ..._tensors import block_values, row_blocks
 from ...losses import Logistic
 from .._objectives import WorstCaseObjective
@@ -48,10 +49,14 @@ class RobustSolver:
     """Solves jobs that differ from one objective in their rows and penalty only."""
 
     def __init__(
-        self, design: Design, X: Matrix, objective: WorstCaseObjective
+        self,
+        design: Design,
+        X: Matrix,
+        used: UsedColumns,
+        objective: WorstCaseObjective,
     ) -> None:
         self._design, self._objective = design, objective
-        self._adversary = Adversary(design, X, objective)
+        self._adversary = Adversary(design, X, used, objective)
 
     def solve(
         self, jobs: Sequence[Any], job_rows: JobRows, start: Tensor, limits: Any

@@ -8,14 +8,16 @@ from torch import Tensor
 from ._design import DenseBlock, Design, SparseBlock
 from ._preconditioners import approximate_hessian
 
-RowLosses = Callable[[Tensor, slice], Tensor]
+#: Takes a block's scores, of shape (n_outputs, n_rows), its rows and their shares.
+#: Returns the block's risk, and overwrites the scores with its slopes by them.
+BlockRisk = Callable[[Tensor, slice, Tensor], Tensor]
 
 
 class RowRisk:
     """For each problem, ``sum(shares * losses(scores)) + alpha * sum(unit * w²) / 2``.
 
     A problem's parameters are its ``n_outputs`` weight vectors, end to end. Each has
-    its own function from the scores of a block of rows to their losses.
+    its own function from the scores of a block of rows to their risk.
 
     ``centred`` says that adding one number to all of a row's scores changes no loss. The
     vectors of the minimum then sum to zero, and the steps keep to that: off it only the
@@ -25,14 +27,14 @@ class RowRisk:
     def __init__(
         self,
         design: Design,
-        losses: Sequence[RowLosses],
+        risks: Sequence[BlockRisk],
         shares: Tensor,
         alphas: Tensor,
         n_outputs: int,
         *,
         centred: bool = False,
     ) -> None:
-        self._design, self._losses, self._shares = design, losses, shares
+        self._design, self._risks, self._shares = design, risks, shares
         self._alphas, self._n_outputs = alphas, int(n_outputs)
         self._centred = centred
 
@@ -62,7 +64,7 @@ class RowRisk:
             for block, _, slopes in self._slopes(self._vectors(params))
         )
         self._hessian = approximate_hessian(
-            self._design, curvatures, self._vector_alphas()
+            self._design, curvatures, self._vector_alphas(), apart=self._n_outputs > 2
         )
 
     def precondition(self, vectors: Tensor) -> Tensor:
@@ -72,7 +74,7 @@ class RowRisk:
 
     def keep(self, columns: Tensor) -> None:
         """Drop every problem but these."""
-        self._losses = [self._losses[i] for i in columns.tolist()]
+        self._risks = [self._risks[i] for i in columns.tolist()]
         self._shares, self._alphas = self._shares[columns], self._alphas[columns]
         outputs = torch.arange(self._n_outputs, device=columns.device)
         self._hessian.keep((columns[:, None] * self._n_outputs + outputs).ravel())
@@ -95,15 +97,9 @@ class RowRisk:
         """Yield each block with the problems' risks on it and their slopes by score."""
         for block in self._design.blocks:
             scores = block.scores(vectors)
-            values = []
-            for losses, shares, own in zip(
-                self._losses, self._shares, scores.split(self._n_outputs), strict=True
-            ):
-                with torch.enable_grad():
-                    leaf = own.T.detach().requires_grad_()
-                    value = (losses(leaf, block.rows) * shares[block.rows]).sum()
-                    (slopes,) = torch.autograd.grad(value, leaf)
-                # The scores are spent; their memory takes the slopes.
-                own.copy_(slopes.T)
-                values.append(value.detach())
+            problems = self._risks, self._shares, scores.split(self._n_outputs)
+            values = [
+                risk(own, block.rows, shares[block.rows])
+                for risk, shares, own in zip(*problems, strict=True)
+            ]
             yield block, torch.stack(values), scores

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from ..._caller import warn
 from ..._inputs.memory import check_memory, working_bytes
+from ..._inputs.used_columns import UsedColumns
 from ..._parallel import run_all
 from ..._tensors import CPU, row_blocks, widest_float
 from .._base import Blend, Job, Trainer
@@ -39,7 +41,7 @@ _SOLVER_COPIES = 16
 
 
 class Solved(NamedTuple):
-    """One job's weight vectors, in the units of X."""
+    """One job's weight vectors, in the units of X, for the columns that it uses."""
 
     coef: NDArray[Any]
     intercept: NDArray[Any]
@@ -63,10 +65,14 @@ class LinearTrainer(Trainer[Solved]):
     label_block = 8 * _LABELS_AT_ONCE
 
     def __init__(self, model: Any, task: Task) -> None:
+        self._used = UsedColumns.of(task.X)
+        task = replace(task, X=self._used.take(task.X))
         self._model, self._task = model, task
         self._device = device = task.device or CPU
         # The size of a sparse matrix is its number of stored values.
-        precise = task.X.size * task.n_labels <= _FLOAT64_LIMIT
+        is_of_classes = task.outputs == "classes" and task.classes is not None
+        n_outputs = len(task.classes) if is_of_classes else task.n_labels
+        precise = task.X.size * n_outputs <= _FLOAT64_LIMIT
         self._dtype = widest_float(device) if precise else torch.float32
         self._block_size = task.X.shape[0]
         self._moments = moments = feature_moments(task.X, task.weight)
@@ -210,7 +216,7 @@ class LinearTrainer(Trainer[Solved]):
         }
         design, objective = self._design, jobs[0].objective
         if isinstance(objective, WorstCaseObjective):
-            solver = RobustSolver(design, self._task.X, objective)
+            solver = RobustSolver(design, self._task.X, self._used, objective)
             return solver.solve(jobs, job_rows, start, limits), solver.scores
         if not isinstance(objective, MarginObjective):
             return solve_rows(design, jobs, job_rows, start, limits), design.scores
@@ -223,15 +229,14 @@ class LinearTrainer(Trainer[Solved]):
         first = blend.members[0]
         fitted = clone(self._model)
         # In this order the transpose, which a sparse product reads, needs no copy.
-        fitted.coef_ = np.zeros_like(first.coef, order="F")
+        coef = np.zeros_like(first.coef, order="F")
         fitted.intercept_ = np.zeros_like(first.intercept) + blend.offset
         for state, weight in zip(blend.members, blend.weights, strict=True):
-            fitted.coef_ += state.coef * np.reshape(weight, (-1, 1)).astype(
-                first.coef.dtype
-            )
+            coef += state.coef * np.reshape(weight, (-1, 1)).astype(coef.dtype)
             fitted.intercept_ += state.intercept * weight
+        fitted.coef_ = self._used.scatter(coef)
         fitted.n_iter_ = max(state.n_iter for state in blend.members)
-        fitted.n_features_in_ = len(self._units)
+        fitted.n_features_in_ = self._used.n_total
         return Blend([fitted], np.ones(1), np.zeros_like(first.intercept))
 
     def join(self, blocks: Sequence[Blend]) -> Blend:
@@ -241,7 +246,7 @@ class LinearTrainer(Trainer[Solved]):
         fitted.coef_ = np.concatenate([model.coef_.T for model in models], axis=1).T
         fitted.intercept_ = np.concatenate([model.intercept_ for model in models])
         fitted.n_iter_ = max(model.n_iter_ for model in models)
-        fitted.n_features_in_ = len(self._units)
+        fitted.n_features_in_ = self._used.n_total
         return Blend([fitted], np.ones(1), np.zeros_like(fitted.intercept_))
 
     def warn_if_unconverged(self, states: Sequence[Solved]) -> None:
