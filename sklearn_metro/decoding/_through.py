@@ -32,7 +32,7 @@ def predict_through(estimator: Any, X: Any, method: str, **options: Any) -> Any:
     >>> from sklearn_metro import MacroAtKClassifier
     >>> from sklearn_metro.datasets import make_long_tail
     >>> from sklearn_metro.decoding import predict_through
-    >>> X, Y = make_long_tail(300, n_labels=10, random_state=0)
+    >>> X, Y = make_long_tail(300, n_labels=20, random_state=0)
     >>> pipeline = make_pipeline(MaxAbsScaler(), MacroAtKClassifier(k=3)).fit(X, Y)
     >>> predict_through(pipeline, X, "predict_ranked").shape
     (300, 3)

@@ -68,8 +68,9 @@ class MLPModel(AdamModel):
         full precision.
     cycle_epochs : "auto", int or None, default="auto"
         The length of the cycle, up to ``max_epochs``; None trains at a constant rate.
-        "auto" is 30 for a matrix of labels or with an ``embedding_size``, and otherwise
-        None. The robust classifier, the ranker and the tagger have no cycle.
+        "auto" is 30 with an ``embedding_size``, and for a matrix of labels unless
+        ``alpha`` is raised or ``learning_rate`` lowered; otherwise it is None. The robust
+        classifier, the ranker and the tagger have no cycle.
     dropout : "auto" or float, default="auto"
         The share of the hidden units that each training row leaves out. "auto" is 0.5 for
         a matrix of labels in a cycle, and otherwise 0.
@@ -155,9 +156,10 @@ class MLPModel(AdamModel):
     def _trainer(self, task: Task) -> Trainer[Any]:
         n_epochs = self.cycle_epochs
         if n_epochs == "auto":
-            n_epochs = (
-                _CYCLE if task.outputs == "labels" or self.embedding_size else None
-            )
+            # Other settings were chosen for a constant rate, and would cripple a cycle.
+            suits = self.alpha <= 1e-4 and self.learning_rate >= 0.01
+            is_wanted = self.embedding_size or (task.outputs == "labels" and suits)
+            n_epochs = _CYCLE if is_wanted else None
         if n_epochs is None or task.reach is not None or isinstance(task.X, Pairs):
             return super()._trainer(task)
         return CycleTrainer(self, task, min(int(n_epochs), self.max_epochs))

@@ -286,3 +286,25 @@ def test_what_it_cannot_do_is_refused_with_the_reason(estimator, cause):
     data = multilabel() if isinstance(estimator, MMOClassifier) else imbalanced()
     with pytest.raises(ValueError, match=cause):
         estimator.fit(*data)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [(["fraud", "ok"], "knows the classes"), ([0, 1, 2], "knows 3")],
+)
+def test_a_frozen_family_must_know_the_classes_of_y(names, message):
+    X, y, _ = bump(200)
+    frozen = FrozenEstimator(LogisticRegression().fit(X, np.resize(names, len(y))))
+    with pytest.raises(ValueError, match=message):
+        METROClassifier(AutoModel([frozen])).fit(X, y.astype(int))
+
+
+@pytest.mark.parametrize("case", ["huge weights", "nearly parallel rows"])
+def test_kernel_ridge_survives_single_precision(case):
+    rng = np.random.default_rng(0)
+    X, weight = rng.normal(size=(300, 3)), np.full(300, 1e7)
+    Y = X[:, :2] > 0
+    if case == "nearly parallel rows":
+        X, weight = np.hstack([np.full((300, 1), 2e4), Y, np.eye(300, 2100)]), None
+    classifier = MMOClassifier(AutoModel(["linear", "kernel_ridge"]), cv=2)
+    assert classifier.fit(X, Y, weight).score(X, Y) > 0.9

@@ -8,9 +8,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.model_selection import TimeSeriesSplit
 
 from sklearn_metro import METROClassifier
 from sklearn_metro.models import AutoModel
+from sklearn_metro.models._auto._table import TableEncoder
 
 
 def columns(n_rows=300):
@@ -74,9 +77,6 @@ FORMS = {
     "nullable": FRAME.convert_dtypes,
     "categories": lambda: FRAME.astype({"shop": pd.CategoricalDtype(list("zfedcba"))}),
     "objects": lambda: pd.DataFrame(columns(), dtype=object),
-    "time zone": lambda: FRAME.assign(
-        opened=FRAME["opened"].dt.tz_localize("Asia/Tokyo")
-    ),
 }
 
 
@@ -135,3 +135,79 @@ def test_a_column_that_cannot_be_used_is_named(values, cause):
 def test_a_column_that_has_changed_its_kind_is_named(change):
     with pytest.raises(ValueError, match=f"{next(iter(change))}.*in training"):
         fitted().predict(FRAME.assign(**change))
+
+
+def small(*families, **settings):
+    model = AutoModel(list(families or ["boosting", "extra_trees"]))
+    return METROClassifier(model, **{"cv": 2} | settings)
+
+
+def test_the_order_of_ids_does_not_flatter_the_held_out_rows():
+    def draw(seed):
+        rng = np.random.default_rng(seed)
+        ids, x = rng.choice(10**6, 600, replace=False), rng.normal(size=600)
+        y = rng.random(600) < np.where(ids > 700_000, 0.95, np.where(x > 1, 0.5, 0.02))
+        return pd.DataFrame({"x": x, "id": [f"C{v:06d}" for v in ids]}), y
+
+    classifier = small().fit(*draw(0))
+    assert classifier.score(*draw(1)) == pytest.approx(
+        classifier.held_out_score_, abs=0.08
+    )
+
+
+@pytest.mark.parametrize("n_values", [0, 1])
+def test_a_column_may_be_empty_in_a_fold(n_values):
+    X, y = FRAME[["amount"]], FRAME["amount"] > 0.5
+    X = X.assign(late=np.where(X.index < n_values, 1.0, np.nan))
+    assert small().fit(X, y).score(X.assign(late=2.0), y) > 0.95
+
+
+def test_a_fold_may_lack_the_third_class():
+    y = (FRAME["shop"] == "a") + 2 * ((FRAME["shop"] == "b") & (FRAME.index > 150))
+    classifier = small(cv=TimeSeriesSplit(2)).fit(FRAME, y)
+    assert (classifier.predict(FRAME) == y)[y == 1].all()
+
+
+def test_dummies_beside_numbers_are_a_table_and_counts_are_text():
+    rng = np.random.default_rng(0)
+    age, codes = rng.uniform(18, 80, 300), np.eye(220)[rng.integers(220, size=300)]
+    counts = rng.poisson(8 / np.arange(1, 301), (300, 300))
+    for X, is_text in (
+        (np.column_stack([age, codes]), False),
+        (codes, True),
+        (counts, True),
+    ):
+        for container in np.asarray, sparse.csr_array:
+            assert TableEncoder(container(X), np.ones(300)).is_text == is_text
+
+
+def test_the_same_instants_in_another_zone_get_the_same_scores():
+    when = pd.date_range("2024-01-01", periods=300, freq="7h", tz="America/New_York")
+    X = pd.DataFrame({"when": when})
+    classifier = small("boosting").fit(X, when.hour > 17)
+    moved = pd.DataFrame({"when": when.tz_convert("UTC")})
+    assert_allclose(
+        classifier.decision_function(moved), classifier.decision_function(X)
+    )
+    with pytest.raises(ValueError, match=r"'when'.*held dates with a time zone"):
+        classifier.predict(pd.DataFrame({"when": when.tz_localize(None)}))
+    with pytest.raises(TypeError, match=r"'when'.*as objects"):
+        classifier.predict(X.astype(object))
+
+
+def test_levels_do_not_change_between_numbers_and_strings():
+    codes = np.arange(60) % 6
+    both = [
+        pd.DataFrame({"zip": z}) for z in (pd.Categorical(codes), codes.astype(str))
+    ]
+    for train, test in both, both[::-1]:
+        with pytest.raises(ValueError, match=r"'zip'.*not strings"):
+            small("linear").fit(train, codes < 2).predict(test)
+
+
+def test_a_late_number_among_strings_and_a_lazy_frame_are_named():
+    y = np.arange(300) % 2
+    with pytest.raises(TypeError, match=r"'shop'.*int and str"):
+        small().fit(pd.DataFrame({"shop": ["a"] * 299 + [3]}), y)
+    with pytest.raises(TypeError, match="LazyFrame"):
+        small().fit(pl.LazyFrame({"x": y}), y)

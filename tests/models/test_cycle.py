@@ -119,3 +119,13 @@ def test_refusals(estimator, container, cause):
     X, y = imbalanced()
     with pytest.raises(ValueError, match=cause):
         estimator.fit(container(X), y)
+
+
+@pytest.mark.parametrize("setting", [{"alpha": 0.01}, {"learning_rate": 0.003}])
+def test_settings_for_a_constant_rate_keep_it(setting):
+    X = np.random.default_rng(0).normal(size=(100, 4))
+    found, expected = (
+        MMOClassifier(MLPModel(8, max_epochs=3, **setting, **more), cv=2).fit(X, X > 0)
+        for more in ({}, {"cycle_epochs": None})
+    )
+    assert_allclose(found.decision_function(X), expected.decision_function(X))

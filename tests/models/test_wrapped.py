@@ -156,7 +156,7 @@ def test_a_classifier_without_weights_is_never_used_in_silence():
         warned = METROClassifier(model).fit(X, y)
     confirmed = METROClassifier(model, search="threshold").fit(X, y)
     assert_array_equal(warned.predict(X), confirmed.predict(X))
-    with pytest.raises(ValueError, match="sample_weight was given"):
+    with pytest.raises(ValueError, match="rows have weights"):
         confirmed.fit(X, y, sample_weight=np.ones(len(y)))
 
 

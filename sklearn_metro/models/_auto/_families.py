@@ -10,6 +10,7 @@ from .._linear import LinearModel
 from .._mlp import MLPModel
 from .._objectives import Task
 from .._resolve import resolve_model, unwrap_labels
+from .._wrapped._model import frozen_classes
 from ._kernel import KernelRidge
 from ._neighbours import Neighbours
 from ._table import TableEncoder
@@ -43,6 +44,7 @@ def choose_families(
         entry = unwrap_labels(entry) if task.outputs == "labels" else entry
         model = resolve_model(entry)
         model._check_task(weighted=task.weighted, device=None)
+        _check_classes(entry, task)
         name = type(entry).__name__
         name += f"-{len(members) + 1}" if name in members else ""
         is_raw = isinstance(entry, Pipeline) or is_frozen(entry)
@@ -50,6 +52,16 @@ def choose_families(
     if not members:
         raise ValueError("families is empty. List at least one, or leave it at 'auto'.")
     return members
+
+
+def _check_classes(classifier: Any, task: Task) -> None:
+    if task.classes is None or task.outputs == "labels":
+        return
+    if len(known := frozen_classes(classifier, task.classes)) > len(task.classes):
+        raise ValueError(
+            f"A frozen family knows {len(known)} classes, but y has {len(task.classes)}, "
+            "and the other families could learn only those. Add rows of every class."
+        )
 
 
 def _usual(encoder: TableEncoder, task: Task, n_outputs: int) -> list[str]:

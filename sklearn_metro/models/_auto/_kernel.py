@@ -22,8 +22,9 @@ from ._similarity import Landmarks
 _N_LANDMARKS = 2000
 # The penalties to try, in rows, from strong to weak.
 _PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03)
-# Keeps the landmarks' kernel positive definite in single precision.
-_JITTER = 1e-3
+# These keep the matrices positive definite in single precision. The last is a share of
+# the rows' total weight.
+_JITTER, _LEAST_WIDTH, _LEAST_PENALTY = 1e-3, 0.05, 2e-6
 _SHARPNESS = 20
 
 
@@ -81,7 +82,7 @@ class KernelTrainer(FamilyTrainer):
         distances = torch.cat(
             [d for _, d in landmarks.distances(X[rows], torch.float32, self._device)]
         )
-        model.gamma_ = 1 / (float(distances.mean()) or 1.0)
+        model.gamma_ = 1 / max(float(distances.mean()), _LEAST_WIDTH)
         kernel = distances.mul_(-model.gamma_).exp_()
         kernel.diagonal().fill_(1 + _JITTER)
         self._root = torch.linalg.cholesky(kernel)
@@ -151,7 +152,7 @@ class KernelTrainer(FamilyTrainer):
 
     def _solve(self, sums: Tensor, penalty: float) -> Tensor:
         gram = sums[:, : len(sums)].clone()
-        gram.diagonal().add_(penalty)
+        gram.diagonal().add_((_LEAST_PENALTY * gram[-1, -1]).clamp(min=penalty))
         return torch.cholesky_solve(sums[:, len(sums) :], torch.linalg.cholesky(gram))
 
     def _best_penalty(self, sums: Tensor, rows: Rows, targets: Any) -> float:

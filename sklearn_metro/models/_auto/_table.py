@@ -18,6 +18,8 @@ from ..._tensors import row_blocks
 
 # X is text if it has more columns than this, and at most this share of it is not zero.
 _WIDE, _MOSTLY_ZERO = 200, 0.25
+# Up to this width it may yet be a table, with its categories one-hot.
+_WIDEST_TABLE = 2000
 # A column of categories is one-hot in at most so many levels, of so many rows each.
 _MOST_LEVELS, _LEAST_ROWS = 64, 5
 # In quartile ranges from the median: where the smooth clipping levels off.
@@ -39,10 +41,13 @@ class TableEncoder:
         rows = rows[:: len(rows) // _ROWS_TO_LEARN_ON + 1]
         self.kinds, self.is_text = [NUMBERS] * X.shape[1], False
         self.levels: dict[int, OrdinalEncoder] = {}
+        self.zones: dict[int, str] = {}
         if not _is_numeric(X):
             seen = X if weight.all() else safe_indexing(X, np.flatnonzero(weight))
             for j, column in enumerate(read_columns(seen)):
                 self.kinds[j] = column.kind
+                if column.zone:
+                    self.zones[j] = column.zone
                 if column.kind == CATEGORIES:
                     self.levels[j] = OrdinalEncoder(
                         dtype=np.float32,
@@ -51,12 +56,7 @@ class TableEncoder:
                     ).fit(column.values[:, None])
         some = safe_indexing(X, rows)
         if set(self.kinds) == {NUMBERS} and X.shape[1] > _WIDE:
-            cells = some if sparse.issparse(some) else self.cells(some)
-            n_filled = (cells != 0).sum()
-            has_gaps = np.isnan(cells.data if sparse.issparse(cells) else cells).any()
-            self.is_text = not has_gaps and n_filled <= _MOSTLY_ZERO * np.prod(
-                cells.shape
-            )
+            self.is_text = _is_text(some if sparse.issparse(some) else self.cells(some))
         if not self.is_text:
             self._learn_scales(self.cells(some))
 
@@ -112,16 +112,11 @@ class TableEncoder:
     def _of_columns(self, X: Any) -> NDArray[np.float32]:
         numbers, codes = [], []
         for j, (column, kind) in enumerate(
-            zip(read_columns(X), self.kinds, strict=True)
+            zip(read_columns(X, self.zones), self.kinds, strict=True)
         ):
             if kind == NOTHING:
                 continue
-            if kind == CATEGORIES and column.kind == NUMBERS and self._is_numbered(j):
-                values = np.where(
-                    np.isnan(column.values), np.array(None), column.values
-                )
-            else:
-                values = _as_kind(column, kind)
+            values = self._as_in_training(j, column)
             if kind == CATEGORIES:
                 codes.append(self.levels[j].transform(values[:, None])[:, 0])
             elif kind == DATES:
@@ -137,9 +132,26 @@ class TableEncoder:
             raise ValueError("Every value of X is missing.")
         return np.stack(numbers + codes, axis=1, dtype=np.float32)
 
-    def _is_numbered(self, position: int) -> bool:
-        """Say whether a column's levels are numbers, which may come without their type."""
-        return isinstance(self.levels[position].categories_[0][0], Real)
+    def _as_in_training(self, position: int, column: Column) -> NDArray[Any]:
+        """Return a column's values as the kind that it had in training."""
+        kind, values = self.kinds[position], column.values
+        first = next((value for value in values if not is_missing(value)), None)
+        if first is None:  # A few rows that are all missing have lost their type.
+            gap = {NUMBERS: np.nan, DATES: np.datetime64("NaT", "ms")}.get(kind)
+            return np.full(len(values), gap)
+        level = self.levels[position].categories_[0][0] if kind == CATEGORIES else None
+        if isinstance(level, Real) and column.kind == NUMBERS:
+            return np.where(np.isnan(values), np.array(None), values)
+        found = _describe(column.kind, first, column.zone)
+        held = _describe(
+            kind, first if level is None else level, self.zones.get(position)
+        )
+        if found != held:
+            raise ValueError(
+                f"The column {column.name!r} of X holds {found}, but it held {held} in "
+                "training. Give it the same type."
+            )
+        return values
 
     def numbers(self, cells: Matrix) -> Matrix:
         """Return finite features of like scale, with marks of gaps and one-hot levels."""
@@ -190,8 +202,12 @@ def as_table(X: Any) -> Any:
     if isinstance(X, list | tuple):
         # NumPy would turn the numbers in a list with strings into strings.
         X = np.array(X, dtype=object)
-    elif not (sparse.issparse(X) or hasattr(X, "columns")):
+    elif not (sparse.issparse(X) or hasattr(type(X), "columns")):
         X = np.asarray(X)
+    if not hasattr(X, "shape"):
+        raise TypeError(
+            f"X is a {type(X).__name__}, which holds no rows yet. Collect it."
+        )
     if len(X.shape) != 2:
         raise ValueError(
             f"Expected a 2D array or a data frame, but X has shape {X.shape}. Reshape your "
@@ -211,19 +227,23 @@ def _is_numeric(X: Any) -> bool:
     return not hasattr(X, "columns") and X.dtype.kind in "biuf"
 
 
-def _as_kind(column: Column, kind: str) -> NDArray[Any]:
-    """Return a column's values as the kind that it had in training."""
-    name, found, values = column
-    if found == kind:
-        return values
-    # A few rows that are all missing have lost their type.
-    if all(map(is_missing, values)):
-        gap = {NUMBERS: np.nan, DATES: np.datetime64("NaT", "ms")}.get(kind)
-        return np.full(len(values), gap)
-    raise ValueError(
-        f"The column {name!r} of X holds {found}, but it held {kind} in training. Give it "
-        "the same type."
-    )
+def _is_text(cells: Matrix) -> bool:
+    """Say whether a wide matrix is mostly zeros, and not just for its one-hot codes."""
+    filled = np.ravel((cells != 0).sum(axis=0))
+    if filled.mean() > _MOSTLY_ZERO * cells.shape[0]:
+        return False
+    if np.isnan(cells.data if sparse.issparse(cells) else cells).any():
+        return False
+    ones, is_full = np.ravel((cells == 1).sum(axis=0)), filled > cells.shape[0] / 2
+    has_numbers = (ones < filled)[is_full].any()
+    has_codes = ones[~is_full].sum() >= 0.95 * filled[~is_full].sum()
+    return not (has_numbers and has_codes and len(filled) <= _WIDEST_TABLE)
+
+
+def _describe(kind: str, value: Any, zone: str | None) -> str:
+    if kind == CATEGORIES and not isinstance(value, str):
+        return "categories that are not strings"
+    return f"{kind} with a time zone" if zone else kind
 
 
 def _date_parts(dates: NDArray[Any]) -> list[NDArray[np.float64]]:

@@ -39,9 +39,12 @@ class Trees(Family):
     """Trees on cells, of which the last ``n_categories`` are codes of levels.
 
     The trees also get the mean target of each level, which is learnt from the fold's own
-    training rows, and for each of those from the others.
+    training rows, and for each of those from the others. A level that is not on two of
+    those rows has a missing code. Otherwise the order of the names would tell the trees
+    something about held-out rows that they cannot know about new ones.
     """
 
+    common_: list[NDArray[np.float32]]
     encoder_: TargetEncoder | None
     link_: Link
 
@@ -59,23 +62,27 @@ class Trees(Family):
         fitted, rows = copy(self), job.fold.train
         X, targets = task.X[rows], dense(targets_of(task, job)[rows])
         fitted.encoder_, fitted.link_ = None, Link.of(task, job)
+        codes, means = dense(X[:, X.shape[1] - self.n_categories :]), None
+        tallies = (np.unique(column, return_counts=True) for column in codes.T)
+        fitted.common_ = [levels[counts > 1] for levels, counts in tallies]
         encodes = task.outputs != "labels" and targets.shape[1] <= _MOST_ENCODED_CLASSES
         if self.n_categories and encodes and len(rows) >= 5:
-            folds = KFold(5, shuffle=True, random_state=job.seed)
-            kind = "multiclass" if targets.shape[1] > 2 else "binary"
+            folds, y = KFold(5, shuffle=True, random_state=job.seed), _codes(targets)
+            kind = "multiclass" if len(np.unique(y)) > 2 else "binary"
             fitted.encoder_ = TargetEncoder(target_type=kind, cv=folds)
-            means = fitted.encoder_.fit_transform(
-                X[:, -self.n_categories :], _codes(targets)
-            )
-            X = np.hstack([X, means], dtype=np.float32)
-        fitted._grow(task, job, X, targets)
+            means = fitted.encoder_.fit_transform(codes, y)
+        fitted._grow(task, job, fitted._features(X, means), targets)
         return fitted
 
-    def _features(self, cells: Any) -> Any:
-        if self.encoder_ is None:
+    def _features(self, cells: Any, means: Any = None) -> Any:
+        if not self.n_categories:
             return cells
-        means = self.encoder_.transform(cells[:, -self.n_categories :])
-        return np.hstack([cells, means], dtype=np.float32)
+        numbers, codes = np.hsplit(cells, [-self.n_categories])
+        if means is None:
+            means = self.encoder_.transform(codes) if self.encoder_ else codes[:, :0]
+        is_common = np.column_stack(list(map(np.isin, codes.T, self.common_)))
+        codes = np.where(is_common, codes, np.nan)
+        return np.hstack([numbers, codes, means], dtype=np.float32)
 
 
 class TreeTrainer(FamilyTrainer):
@@ -116,12 +123,19 @@ class Boosting(Trees):
     """
 
     booster_: HistGradientBoostingClassifier | None
+    empty_: NDArray[np.bool_]
+
+    def _binnable(self, X: Any) -> Any:
+        """Say of a column that was all but empty only whether it has a value."""
+        return np.where(self.empty_, ~np.isnan(X), X) if self.empty_.any() else X
 
     def _grow(self, task: Task, job: Job, X: Any, targets: Any) -> None:
         codes, (train, test) = _codes(targets), job.fold
         self.booster_, self.n_iter_ = None, 0
         if not np.ptp(codes):
             return
+        # The booster fails if the sample that it bins has no value of some column.
+        self.empty_ = np.isnan(X).mean(axis=0) > 1 - 1e-4
         # More rows bear larger trees, and need longer steps to be done in time.
         size = max(len(train) / 20_000, 1) ** 0.25
         # A round of many classes is a tree for each, and their steps are shorter.
@@ -144,23 +158,29 @@ class Boosting(Trees):
         if known.any():
             booster.set_params(early_stopping=True)
             watched = {
-                "X_val": self._features(task.X[test[known]]),
+                "X_val": self._binnable(self._features(task.X[test[known]])),
                 "y_val": truth[known],
                 "sample_weight_val": _weights(task, test[known]),
             }
         else:
             booster.set_params(max_iter=getattr(job.start, "n_iter_", 0) or 100)
-        self.booster_ = booster.fit(X, codes, _weights(task, train), **watched)
+        self.booster_ = booster.fit(
+            self._binnable(X), codes, _weights(task, train), **watched
+        )
         self.n_iter_ = booster.n_iter_
 
     def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
         link, booster = self.link_, self.booster_
         scores = np.tile(link(link.priors), (len(X), 1))
-        if booster is not None and not link.of_classes:
-            scores[:, 0] = booster.decision_function(self._features(X))
-        elif booster is not None:
-            shares = booster.predict_proba(self._features(X))
-            scores[:, booster.classes_] = np.log(shares.clip(min=1e-9))
+        if booster is None:
+            return scores
+        X = self._binnable(self._features(X))
+        if link.of_classes:
+            scores[:, booster.classes_] = np.log(
+                booster.predict_proba(X).clip(min=1e-9)
+            )
+        else:
+            scores[:, 0] = booster.decision_function(X)
         return scores
 
 

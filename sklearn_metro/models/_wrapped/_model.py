@@ -70,8 +70,9 @@ class WrappedModel(Model):
             )
         if weighted and not (is_frozen(self.classifier) or self._takes_weights):
             raise ValueError(
-                f"sample_weight was given, but {self._why_not('costs')}. Use a classifier "
-                "that takes it, or fit it yourself and wrap it in FrozenEstimator."
+                f"The rows have weights or costs, but {self._why_not('costs')}. Use a "
+                "classifier that takes them, or fit it yourself and wrap it in "
+                "FrozenEstimator."
             )
 
     def _fit_keywords(self, params: dict[str, Any]) -> dict[str, Any]:
