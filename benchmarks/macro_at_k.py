@@ -190,37 +190,6 @@ def large(folder: Path) -> None:
     common.show("100 candidates a row, 500,000 labels", table.T, 2)
 
 
-def from_features(folder: Path, ours: bool) -> dict[str, float]:
-    """Fit and predict on citeulike_t with k = 5, on all cores."""
-    X, Y, X_test, Y_test = split(folder, "citeulike_t")
-    predicted = []
-
-    def run_ours() -> None:
-        predicted.append(
-            MacroAtKClassifier(k=5, device=common.device()).fit(X, Y).predict(X_test)
-        )
-
-    def run_peer() -> None:
-        P, P_test = tree_marginals(X, Y, X_test, threads=0)
-        predicted.append(fit_peer(P, Y, 5, FIXED_STEPS).predict(P_test, seed=0))
-
-    if not ours:  # Compile.
-        tiny = Y[:50].copy()
-        fit_peer(tiny, tiny, 5, FIXED_STEPS | {"max_iters": 2}).predict(tiny)
-    return {
-        "seconds": common.seconds(run_ours if ours else run_peer),
-        "peak GB": common.memory("VmHWM") / 1e9,
-        "macro-F1": macro_f1(Y_test, predicted, 5),
-    }
-
-
-def end_to_end(folder: Path, ours: bool) -> None:
-    """Go from features to predictions, in a fresh process."""
-    name = "MacroAtKClassifier" if ours else "napkinXC, then xCOLUMNs"
-    row = common.in_new_process(from_features, folder, ours)
-    common.show("citeulike_t from features", pd.DataFrame({name: row}).T, 4)
-
-
 if __name__ == "__main__":
     common.main(
         __doc__,
@@ -229,7 +198,5 @@ if __name__ == "__main__":
             "resplit": partial(quality, sets=RESPLIT),
             "speed": speed,
             "large": large,
-            "features": partial(end_to_end, ours=True),
-            "peer_features": partial(end_to_end, ours=False),
         },
     )

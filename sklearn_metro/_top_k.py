@@ -222,15 +222,17 @@ def rank_labels(
     return ranked
 
 
+def stored(values: NDArray[Any], labels: NDArray[Any], n_labels: int) -> Any:
+    """Return a CSR array that stores these values of each row, and no others."""
+    n_rows, width = values.shape
+    indices = np.broadcast_to(labels, values.shape).flatten()
+    parts = values.ravel(), indices, np.arange(n_rows + 1) * width
+    return sparse.csr_array(parts, shape=(n_rows, n_labels))
+
+
 def indicator(labels: NDArray[Any], n_labels: int, as_sparse: bool = True) -> Any:
     """Return the 0/1 matrix that marks the given distinct labels of each row."""
-    n_rows, k = labels.shape
-    parts = (
-        np.ones(labels.size, np.int64),
-        np.sort(labels).ravel(),
-        np.arange(n_rows + 1) * k,
-    )
-    matrix = sparse.csr_array(parts, shape=(n_rows, n_labels))
+    matrix = stored(np.ones(labels.shape, np.int64), np.sort(labels), n_labels)
     return matrix if as_sparse else matrix.toarray()
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._inputs.folds import Fold, Rows, slights_rows
-from .._inputs.memory import check_memory
+from .._inputs.memory import USE_TREE, check_memory
 from .._inputs.seeds import child_seed
 from .._tensors import row_blocks, to_tensor
 from ..models._base import Blend, Job, Model, Trainer
@@ -176,6 +176,8 @@ class CrossFitter:
         if of_features > of_rows:
             size = f"{self.task.X.shape[1]:,} features"
             cure = "Use fewer features, or fewer folds, as with cv=0.2."
+        if self.task.outputs == "labels":
+            cure += f" {USE_TREE}"
         check_memory(of_rows + of_features, f"{doing} on {size}", cure)
 
     def sample(self) -> "CrossFitter | None":

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_expit
 
-from .._inputs.memory import check_memory, working_bytes
+from .._inputs.memory import USE_TREE, check_memory, working_bytes
 from .._inputs.weights import as_row_counts, counts_of_rows
 from .._tensors import row_blocks, to_numpy
 from ..models._base import Blend
@@ -27,7 +27,8 @@ def fit_marginals(
     fitter: CrossFitter, n_candidates: int | None = None
 ) -> tuple[Blend, LabelCalibration, RowScores]:
     """Return the fitted models, their recalibration, and the held-out rows' best scores."""
-    models, scores = _cross_fit_labels(fitter, n_candidates)
+    fit = _cross_fit_candidates if fitter.can.candidates else _cross_fit_labels
+    models, scores = fit(fitter, n_candidates)
     calibration = recalibrate(fitter, scores, are_log_odds=fitter.can.probabilities)
     return models, calibration, scores
 
@@ -87,6 +88,17 @@ def fit_plain_labels(fitter: CrossFitter) -> CrossFit:
     return fitter.fit([objective._replace(alpha=tuned.objective.alpha)], [None])[0]
 
 
+def _cross_fit_candidates(
+    fitter: CrossFitter, n_candidates: int | None
+) -> tuple[Blend, RowScores]:
+    """Return the fitted models, and the best scores that they find of held-out rows."""
+    fitter = fitter.with_task(n_candidates=n_candidates)
+    objective = MarginObjective.plain(np.arange(fitter.task.n_labels))
+    (fit,) = fitter.fit([objective], [None])
+    labels = np.concatenate([fitter.trainer.scored_labels(s) for s in fit.states])
+    return export(fit), RowScores.of(to_numpy(fit.scores()))._replace(labels=labels)
+
+
 def _cross_fit_labels(
     fitter: CrossFitter, n_candidates: int | None
 ) -> tuple[Blend, RowScores]:
@@ -101,7 +113,8 @@ def _cross_fit_labels(
         check_memory(
             8 * n_labels * n_features,
             f"A linear model of {n_labels:,} labels on {n_features:,} features",
-            "Use fewer features, or estimator=MLPModel(), whose labels share a layer.",
+            "Use fewer features, or estimator=MLPModel(), whose labels share a layer. "
+            + USE_TREE,
         )
     alpha = trainer.penalties[0]
     if fitter.searches_penalty:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._inputs.features import dense
-from .._inputs.memory import check_memory
+from .._inputs.memory import USE_TREE, check_memory
 from .._inputs.weights import as_row_counts, counts_of_rows
 from .._tensors import to_numpy, to_tensor
 from ..models import AutoModel
@@ -68,7 +68,8 @@ class StackTrainer(Trainer[_State]):
         check_memory(
             (8 * len(members) + 32) * len(rows) * objective.n_outputs,
             f"Stacking {objective.n_outputs:,} outputs on {len(rows):,} held-out rows",
-            "Hold out fewer rows, as with cv=0.1, or use the linear model.",
+            "Hold out fewer rows, as with cv=0.1, or use the linear model."
+            + f" {USE_TREE}" * (task.outputs == "labels"),
         )
 
         views, fits, seconds = Views(encoder, task.X), {}, []

@@ -13,6 +13,8 @@ from sklearn import get_config
 from .._tensors import CPU, free_bytes
 
 _ROOT = Path("/")
+#: The cure for labels that are too many.
+USE_TREE = "With many labels, pass estimator=LabelTreeModel()."
 
 
 def working_bytes(device: torch.device = CPU) -> float:

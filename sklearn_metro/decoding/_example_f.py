@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor
 
 from .._caller import isolated
 from .._inputs.features import check_probabilities
-from .._tensors import block_values, row_blocks, to_numpy
+from .._tensors import block_values, row_blocks, to_numpy, widest_float
+from .._top_k import entry_blocks
 from ..metrics._base import Metric
 from ..metrics._linear_fractional import FBeta, Jaccard
 
@@ -173,6 +175,26 @@ def independent_maximizer(
             _leading(order, _first_best(independent_values(p, metric, zero_division)))
         )
     return torch.cat(sets)
+
+
+def stored_maximizer(
+    marginals: Any, metric: FBeta | Jaccard, zero_division: float, device: torch.device
+) -> Any:
+    """Return :func:`independent_maximizer` of CSR marginals, as a boolean CSR array.
+
+    A label of probability 0 changes no expectation, so only what is stored is read.
+    """
+    cells = []
+    for rows, (labels, p) in entry_blocks(marginals, 1, device):
+        chosen = independent_maximizer(
+            p.to(widest_float(device)), metric, zero_division
+        )
+        row, position = to_numpy(chosen).nonzero()
+        cells.append((rows[row], to_numpy(labels)[row, position]))
+    rows, columns = map(np.concatenate, zip(*cells, strict=True))
+    return sparse.csr_array(
+        (np.ones(len(rows), bool), (rows, columns)), marginals.shape
+    )
 
 
 def exhaustive_maximizer(

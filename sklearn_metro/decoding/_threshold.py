@@ -36,11 +36,25 @@ class Cut(NamedTuple):
     level: float
 
 
-def plausibility(values: Tensor, error: float) -> Tensor:
-    """Weigh options by how likely each is to be the best, given the sampling error."""
+def plausibility(values: Tensor, error: float | Tensor) -> Tensor:
+    """Weigh options (the last axis) by how likely each is to be the best."""
     # The floor makes values that differ by rounding alone count as equal.
-    temperature = _TEMPERATURE * error + 1e-6 * float(values.abs().max()) + 1e-30
-    return ((values - values.max()) / temperature).clamp_(min=-60).exp_()
+    floor = 1e-6 * values.abs().amax(-1, keepdim=True)
+    shortfall = values - values.amax(-1, keepdim=True)
+    return (shortfall / (floor + (_TEMPERATURE * error + 1e-30))).clamp_(min=-60).exp_()
+
+
+def plausible_cuts(
+    values: Tensor, counts: Counts, error: float | Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return where the median of curves' plausible cuts is, and each cut's weight."""
+    # Cuts count evenly in the logarithm of the rows flagged. Counted by rows, the long run
+    # of negatives would outvote the few good cuts of a rare class.
+    flagged = (counts.tp + counts.fp + counts.tp[..., -1:]).clamp_(min=1e-9).log_()
+    padded = torch.cat([flagged[..., :1], flagged, flagged[..., -1:]], -1)
+    mass = plausibility(values, error).mul_(padded[..., 2:] - padded[..., :-2])
+    cumulative = mass.cumsum(-1)
+    return torch.searchsorted(cumulative, cumulative[..., -1:] * (0.5 - 1e-9)), mass
 
 
 def cut_at_zero(
@@ -68,15 +82,8 @@ def best_cut(curve: Curve, metric: Metric, zero_division: float = 0.0) -> Cut:
     values = metric._value(counts, zero_division)
     best = values.argmax()
     error = float(metric._standard_error(Counts(*(c[best] for c in counts))))
-
-    # Cuts count evenly in the logarithm of the rows flagged. Counted by rows, the long run
-    # of negatives would outvote the few good cuts of a rare class.
-    flagged = (counts.tp + counts.fp + counts.tp[-1]).clamp_(min=1e-9).log_()
-    padded = torch.cat([flagged[:1], flagged, flagged[-1:]])
-    mass = plausibility(values, error).mul_(padded[2:] - padded[:-2])
-    cumulative = mass.cumsum(0)
-    median = torch.searchsorted(cumulative, cumulative[-1] * (0.5 - 1e-9))
-    value = float((mass * values).sum() / cumulative[-1])
+    (median,), mass = plausible_cuts(values, counts, error)
+    value = float((mass * values).sum() / mass.sum())
     level = metric._level(Counts(*(c[median] for c in counts)), value)
     return Cut(float(thresholds[median]), value, error, level)
 

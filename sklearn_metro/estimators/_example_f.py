@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .._caller import isolated
 from .._compat import StrOptions
 from .._fitting import progress
-from .._fitting.cross_fit import Refit
+from .._fitting.cross_fit import CrossFitter, Refit
 from .._fitting.label_calibration import IDENTITY
-from .._inputs.features import dense
-from .._inputs.multilabel import check_marginals
+from .._fitting.marginals import candidates_for_sets
 from .._inputs.seeds import RandomStateLike
 from .._methods.label_sets.encodings import ENCODINGS, Encoding
 from .._methods.label_sets.search import (
@@ -25,16 +24,16 @@ from .._methods.label_sets.search import (
     try_methods,
 )
 from .._tensors import (
-    BLOCK_SCORES,
+    CPU,
     DeviceLike,
-    row_blocks,
     to_numpy,
-    to_tensor,
     widest_float,
 )
+from ..decoding._example_f import stored_maximizer
+from ..metrics._averages import averaged_score
+from ..metrics._base import Metric
 from ..metrics._names import MetricLike, get_metric
 from ..models._base import Blend
-from ..models._resolve import resolve_label_model
 from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._label_base import LabelSetEstimator
 
@@ -51,7 +50,10 @@ class ExampleFClassifier(LabelSetEstimator):
     ----------
     estimator : model, skorch net, classifier or str, default=None
         What estimates the probabilities; None means
-        :class:`~sklearn_metro.models.LinearModel`. A scikit-learn classifier is fitted
+        :class:`~sklearn_metro.models.LinearModel`.
+        :class:`~sklearn_metro.models.LabelTreeModel` is for thousands of labels and more.
+        "auto" is a :class:`stack of models <sklearn_metro.models.AutoModel>`, or that tree
+        above 2,000 labels. A scikit-learn classifier is fitted
         once if it is multi-label, and otherwise once for each output. A
         ``FrozenEstimator`` gives the labels' probabilities, which are recalibrated if that
         clearly helps. With "precomputed", X holds them, dense or sparse, and with
@@ -81,7 +83,8 @@ default="auto"
     random_state : int or RandomState, default=None
         Seeds the folds and the models. None is the seed 0.
     n_jobs : int, default=None
-        How many networks, wrapped classifiers or blocks of labels are fitted at once.
+        How many networks, wrapped classifiers, blocks of labels or nodes of a tree are
+        fitted at once.
     verbose : int, default=0
         If positive, print how long the fit took.
 
@@ -206,35 +209,72 @@ default="auto"
     ) -> Self:
         """Fit, within the ``fit`` of this estimator or of one that hands over to it."""
         metric, labels = get_metric(self.metric), self._check_labels(y)
-        model = resolve_label_model(self.estimator)
+        model = self._label_model(X, labels.shape[1])
         names = choose_methods(self.method, metric, model, labels.shape[1])
         task = self._label_task(
             model, X, labels, sample_weight, self.label_names_, params
         )
-        attempts, weight = [], np.empty(0)
         if self._is_precomputed:
             self.estimators_, self._calibration_ = [], IDENTITY.copy()
-            self.method_, self._outputs_ = names[0], np.arange(self.n_labels_)
-            self._output_priors_, self._allows_empty_ = self.label_priors_.copy(), True
-        else:
-            folds = self._label_folds(model, task, labels, groups, self.n_labels_)
-            fitter = self._fitter(model, task, folds, refit=refit)
-            with progress.step("methods"):
-                attempts = try_methods(names, fitter, metric, self.zero_division)
-            weight = task.weight[fitter.held_out_rows]
-            self.method_, fitted, _ = best_attempt(attempts, weight)
-            self._members, self._outputs_ = fitted.members, fitted.encoding.outputs
-            self._output_priors_ = fitted.calibration.priors
-            self._calibration_ = fitted.calibration.coefficients
-            self._allows_empty_ = has_empty_rows(labels, task.weight)
-        self.history_ = {
-            "method": np.array([a.name for a in attempts], dtype=str),
-            "score": np.array([np.average(a.values, weights=weight) for a in attempts]),
-            "n_outputs": np.array(
-                [len(a.fitted.encoding.outputs) for a in attempts], int
-            ),
-        }
+            self._keep_labels_as_outputs(allows_empty=True)
+            self._keep_history([], [], [])
+            return self
+        if model._can.candidates:
+            self._n_candidates_ = candidates_for_sets(labels)
+        n_scores = self._n_candidates_ or self.n_labels_
+        folds = self._label_folds(model, task, labels, groups, n_scores)
+        fitter = self._fitter(model, task, folds, refit=refit)
+        with progress.step("methods"):
+            if model._can.candidates:
+                self._fit_candidates(fitter, n_scores, metric)
+            else:
+                self._fit_methods(fitter, names, metric)
         return self
+
+    def _fit_methods(
+        self, fitter: CrossFitter, names: list[str], metric: Metric
+    ) -> None:
+        """Keep the best of some methods, whose models score all of their outputs."""
+        attempts = try_methods(names, fitter, metric, self.zero_division)
+        weight = fitter.task.weight[fitter.held_out_rows]
+        self.method_, fitted, _ = best_attempt(attempts, weight)
+        self._members, self._outputs_ = fitted.members, fitted.encoding.outputs
+        self._output_priors_ = fitted.calibration.priors
+        self._calibration_ = fitted.calibration.coefficients
+        self._allows_empty_ = has_empty_rows(fitter.task.y, fitter.task.weight)
+        self._keep_history(
+            [attempt.name for attempt in attempts],
+            [np.average(attempt.values, weights=weight) for attempt in attempts],
+            [len(attempt.fitted.encoding.outputs) for attempt in attempts],
+        )
+
+    def _fit_candidates(
+        self, fitter: CrossFitter, n_candidates: int, metric: Any
+    ) -> None:
+        """Fit the independent method, with a model that gives each row's best labels."""
+        task, rows = fitter.task, fitter.held_out_rows
+        marginals = self._fit_marginals(fitter, n_candidates)
+        self._keep_labels_as_outputs(allows_empty=has_empty_rows(task.y, task.weight))
+        empty_value = self.zero_division * self._allows_empty_
+        sets = stored_maximizer(marginals, metric, empty_value, task.device or CPU)
+        score = averaged_score(
+            task.y[rows], sets, task.weight[rows], metric, "samples", self.zero_division
+        )
+        self._keep_history([self.method_], [score], [self.n_labels_])
+
+    def _keep_labels_as_outputs(self, *, allows_empty: bool) -> None:
+        self.method_, self._outputs_ = "independent", np.arange(self.n_labels_)
+        self._output_priors_ = self.label_priors_.copy()
+        self._allows_empty_ = allows_empty
+
+    def _keep_history(
+        self, methods: list[str], scores: list[Any], n_outputs: list[int]
+    ) -> None:
+        self.history_ = {
+            "method": np.array(methods, dtype=str),
+            "score": np.array(scores, dtype=float),
+            "n_outputs": np.array(n_outputs, dtype=int),
+        }
 
     @isolated
     def predict(self, X: Any) -> Any:
@@ -250,20 +290,27 @@ default="auto"
         {ndarray, sparse array} of shape (n_samples, n_labels)
             0 or 1; sparse if the training Y was.
         """
-        encoding, metric = self._encoding(), get_metric(self.metric)
+        encoding = self._encoding()
+        metric: Any = get_metric(self.metric)
         if reason := decoding_obstacle(self.method_, metric):
             raise ValueError(
                 f"Fit again: the fitted method is {self.method_!r}, and {reason}."
             )
         self._check_output(X, may_be_sparse=True)
         empty_value = self.zero_division * self._allows_empty_
-        return self._stack_sets(
-            to_numpy(encoding.decode(p, metric, empty_value))
-            for p in self._probabilities(X)
-        )
+        if self._n_candidates_ or self._holds_marginals:
+            blocks = self._marginal_blocks(X, self._n_candidates_ or self.n_labels_)
+            device = self._prediction_device()
+            sets = (stored_maximizer(p, metric, empty_value, device) for p in blocks)
+        else:
+            sets = (
+                to_numpy(encoding.decode(p, metric, empty_value))
+                for p in self._probabilities(X)
+            )
+        return self._stack(sets, np.int64)
 
     @isolated
-    def predict_marginals(self, X: Any) -> NDArray[np.float64]:
+    def predict_marginals(self, X: Any) -> Any:
         """Return each label's probability. :meth:`predict` is no threshold on these.
 
         Parameters
@@ -273,10 +320,13 @@ default="auto"
 
         Returns
         -------
-        ndarray of shape (n_samples, n_labels)
-            The probabilities.
+        {ndarray, csr_array} of shape (n_samples, n_labels)
+            The probabilities. A label tree gives 0 to all but each row's candidates, and a
+            sparse result if Y was sparse.
         """
         encoding = self._encoding()
+        if self._n_candidates_ or self._holds_marginals:
+            return self._candidate_marginals(X, self._n_candidates_ or self.n_labels_)
         self._check_output(X)
         return np.concatenate(
             [to_numpy(encoding.marginals(p)) for p in self._probabilities(X)]
@@ -310,11 +360,6 @@ default="auto"
         """Yield the outputs' probabilities for blocks of rows, on the device."""
         device = self._prediction_device()
         dtype = widest_float(device)
-        if self._holds_marginals:
-            X = check_marginals(self, X, reset=False)
-            for rows in row_blocks(X.shape[0], BLOCK_SCORES // self.n_labels_):
-                yield to_tensor(dense(X[rows]), dtype, device)
-            return
         calibration = self._calibration(self._output_priors_)
         fitted = SetModel(self._encoding(), self._members, calibration)
         mean = Blend.mean(self._members, len(self._output_priors_))

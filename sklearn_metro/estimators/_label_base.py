@@ -11,21 +11,26 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from .._compat import safe_indexing
-from .._fitting.label_calibration import (
-    LabelCalibration,
-)
+from .._fitting.cross_fit import CrossFitter
+from .._fitting.label_calibration import LabelCalibration, RowScores
+from .._fitting.labels import fit_marginals
+from .._fitting.marginals import as_matrix, given_blocks
+from .._inputs.features import dense
 from .._inputs.folds import Fold, hold_out_fewer
 from .._inputs.memory import check_memory
-from .._inputs.multilabel import check_label_matrix, check_same_labels
+from .._inputs.multilabel import check_label_matrix, check_marginals, check_same_labels
 from .._inputs.nested import is_frozen
 from .._inputs.ranking import check_column_order
 from .._inputs.weights import check_length, count_rows
 from .._tensors import BLOCK_SCORES, row_blocks
+from .._top_k import stored
 from ..metrics import metric_score
 from ..metrics._names import MetricLike
-from ..models._base import Blend, Model
+from ..models._auto._families import stack_or_tree
+from ..models._base import Blend, Model, ScoringModel
 from ..models._blends import blend_scores, check_fitted_features, mean_importances
 from ..models._objectives import Outputs, Task
+from ..models._resolve import resolve_label_model
 from ..models._wrapped._precomputed import PrecomputedModel
 from ..models._wrapped._scores import check_width
 from ._base import ModelEstimator
@@ -55,6 +60,10 @@ class LabelEstimator(ClassifierMixin, ModelEstimator):
     def _holds_marginals(self) -> bool:
         """Whether that was so in ``fit``."""
         return not self.estimators_ and self._given_ == "precomputed"
+
+    def _label_model(self, X: Any, n_labels: int) -> Model:
+        """Return the model that ``estimator`` stands for, with so many labels."""
+        return stack_or_tree(resolve_label_model(self.estimator), X, n_labels)
 
     def _label_task(
         self,
@@ -91,6 +100,12 @@ class LabelEstimator(ClassifierMixin, ModelEstimator):
             folds = [Fold(np.flatnonzero(task.weight), np.flatnonzero(task.weight))]
         return hold_out_fewer(folds, n_scores, self._seed)
 
+    def _fit_marginals(self, fitter: CrossFitter, n_candidates: int) -> Any:
+        """Store the models and their recalibration; return held-out marginals as CSR."""
+        models, calibration, scores = fit_marginals(fitter, n_candidates)
+        self._members, self._calibration_ = models.members, calibration.coefficients
+        return stored(calibration.probabilities(scores), scores.labels, self.n_labels_)
+
     def _calibration(self, priors: NDArray[np.float64]) -> LabelCalibration:
         """Return the fitted recalibration, of outputs that have these priors."""
         trained = bool(self.estimators_) and not is_frozen(self.estimators_[0])
@@ -109,15 +124,50 @@ class LabelEstimator(ClassifierMixin, ModelEstimator):
                 + (", or fit on a sparse Y." if may_be_sparse else "."),
             )
 
+    def _row_blocks(self, blend: Blend, X: Any, n_scores: int) -> Iterator[Any]:
+        """Check X for a fitted blend, and yield blocks of rows that get so many scores."""
+        X = check_fitted_features(blend, self, X)
+        slices = row_blocks(count_rows(X), BLOCK_SCORES // n_scores)
+        for rows in slices:
+            yield safe_indexing(X, rows) if len(slices) > 1 else X
+
     def _score_blocks(
         self, blend: Blend, X: Any, outputs: Outputs = "labels"
     ) -> Iterator[NDArray[np.float64]]:
         """Check X, and yield a fitted blend's scores of blocks of its rows."""
-        X, device = check_fitted_features(blend, self, X), self._prediction_device()
-        slices = row_blocks(count_rows(X), BLOCK_SCORES // len(blend.offset))
-        for rows in slices:
-            block = safe_indexing(X, rows) if len(slices) > 1 else X
+        device = self._prediction_device()
+        for block in self._row_blocks(blend, X, len(blend.offset)):
             yield blend_scores(blend, block, outputs, device)
+
+    def _marginal_blocks(self, X: Any, n_candidates: int) -> Iterator[Any]:
+        """Check X, and yield the candidates' marginals for blocks of its rows.
+
+        A block is CSR, or may be dense if every label is a candidate.
+        """
+        if self._holds_marginals:
+            yield from given_blocks(check_marginals(self, X, reset=False), n_candidates)
+            return
+        calibration = self._calibration(self.label_priors_)
+        for best in self._candidate_blocks(X, n_candidates):
+            marginals = calibration.probabilities(best)
+            yield as_matrix(marginals, best.labels, self.n_labels_)
+
+    def _candidate_blocks(self, X: Any, n_candidates: int) -> Iterator[RowScores]:
+        mean, model = Blend.mean(self._members, self.n_labels_), self._members[0]
+        if isinstance(model, ScoringModel) and model._can.candidates:
+            for block in self._row_blocks(mean, X, n_candidates):
+                scores, labels = model._best_scores(block, n_candidates)
+                yield RowScores.of(scores)._replace(labels=labels)
+        else:
+            for scores in self._score_blocks(mean, X):
+                yield RowScores.of(scores).best(n_candidates)
+
+    def _stack(self, blocks: Iterable[Any], dtype: Any = None) -> Any:
+        """Return dense or sparse blocks of rows as one matrix, in the form of Y."""
+        if self.sparse_output_:
+            parts = [sparse.csr_array(block, dtype=dtype) for block in blocks]
+            return sparse.vstack(parts, format="csr") if len(parts) > 1 else parts[0]
+        return np.concatenate(list(map(dense, blocks)), dtype=dtype)
 
 
 class LabelSetEstimator(LabelEstimator):
@@ -125,6 +175,8 @@ class LabelSetEstimator(LabelEstimator):
 
     metric: MetricLike
     zero_division: float
+    #: How many of each row's labels are candidates; None if the rule reads all scores.
+    _n_candidates_: int | None = None
 
     def _check_labels(self, Y: Any) -> Any:
         """Return Y as CSR, and store the form in which it came."""
@@ -134,12 +186,13 @@ class LabelSetEstimator(LabelEstimator):
         self.label_names_, self.sparse_output_ = labels.names, labels.sparse
         return labels.matrix
 
-    def _stack_sets(self, arrays: Iterable[NDArray[np.bool_]]) -> Any:
-        """Return blocks of boolean predictions as one matrix, in the form of Y."""
-        if self.sparse_output_:
-            parts = [sparse.csr_array(array, dtype=np.int64) for array in arrays]
-            return sparse.vstack(parts, format="csr") if len(parts) > 1 else parts[0]
-        return np.concatenate(list(arrays), dtype=np.int64)
+    def _candidate_marginals(self, X: Any, n_candidates: int) -> Any:
+        """Return the candidates' marginals; those of a model are sparse if Y was."""
+        self._check_output(X, may_be_sparse=not self._holds_marginals)
+        blocks = self._marginal_blocks(X, n_candidates)
+        if self._holds_marginals:
+            return np.concatenate(list(map(dense, blocks)), dtype=np.float64)
+        return self._stack(blocks)
 
     def _average_score(self, X: Any, Y: Any, sample_weight: Any, average: str) -> float:
         predicted, labels = self.predict(X), check_label_matrix(Y)

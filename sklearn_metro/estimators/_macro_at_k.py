@@ -13,12 +13,12 @@ from sklearn.utils import Tags
 from .._caller import isolated
 from .._compat import Interval, StrOptions
 from .._fitting import progress
-from .._fitting.label_calibration import IDENTITY, RowScores
-from .._fitting.labels import fit_marginals
-from .._inputs.features import canonical_csr, dense
+from .._fitting.label_calibration import IDENTITY
+from .._fitting.marginals import given_rows
+from .._inputs.features import canonical_csr
 from .._inputs.folds import Rows
 from .._inputs.labels import check_known_labels
-from .._inputs.multilabel import check_label_matrix, check_marginals, check_same_labels
+from .._inputs.multilabel import check_label_matrix, check_same_labels
 from .._inputs.nested import fitted_attribute, is_frozen
 from .._inputs.ranking import check_k, check_ranked_target, one_hot
 from .._inputs.seeds import RandomStateLike
@@ -28,7 +28,6 @@ from .._inputs.weights import (
     check_sample_weight,
     counts_of_rows,
 )
-from .._methods.frank_wolfe.marginals import as_matrix, given_blocks, given_rows, stored
 from .._methods.frank_wolfe.rows import TuningRows
 from .._methods.frank_wolfe.search import STEPS, FrankWolfe, Iteration, Settings
 from .._methods.frank_wolfe.smoothed_metric import COUNTS
@@ -43,9 +42,8 @@ from ..decoding import madow_sample
 from ..metrics._at_k import AtKMetricLike, get_at_k_metric
 from ..metrics._at_k_scores import tally_predictions
 from ..metrics._propensity import label_propensities
-from ..models._base import Blend
+from ..models._base import Model
 from ..models._objectives import Task
-from ..models._resolve import resolve_label_model
 from ..models._wrapped._model import frozen_classes
 from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._label_base import LabelEstimator
@@ -68,11 +66,14 @@ class MacroAtKClassifier(LabelEstimator):
     ----------
     estimator : model, skorch net, classifier or str, default=None
         The model of the marginals. None means :class:`~sklearn_metro.models.LinearModel`.
-        It can be another of our models, or any scikit-learn classifier, which is fitted
-        once for each label unless it is multi-label itself. A ``FrozenEstimator`` is not
-        refitted. "precomputed" means that X holds the marginals, dense or sparse, and
-        "precomputed_scores" that it holds logits or other scores, which are recalibrated.
-        For these three, fit on rows that the model has not seen.
+        :class:`~sklearn_metro.models.LabelTreeModel` is for thousands of labels and more.
+        "auto" is a :class:`stack of models <sklearn_metro.models.AutoModel>`, or that tree
+        above 2,000 labels. It can be another of our models, or any scikit-learn
+        classifier, which is fitted once for each label unless it is multi-label itself.
+        A ``FrozenEstimator`` is not refitted. "precomputed" means that X holds the
+        marginals, dense or sparse, and "precomputed_scores" that it holds logits or other
+        scores, which are recalibrated. For these three, fit on rows that the model has not
+        seen.
     k : int, default=1
         The number of labels for each row.
     metric : str, metric object, callable or dict, default="f1"
@@ -114,7 +115,8 @@ class MacroAtKClassifier(LabelEstimator):
     random_state : int or RandomState, default=None
         Seeds the folds and the model. None is the seed 0, so a default fit repeats.
     n_jobs : int, default=None
-        How many networks, wrapped classifiers or blocks of labels are fitted at once.
+        How many networks, wrapped classifiers, blocks of labels or nodes of a tree are
+        fitted at once.
     verbose : int, default=0
         If positive, print a line after each iteration.
 
@@ -278,7 +280,7 @@ class MacroAtKClassifier(LabelEstimator):
             labels = self._with_frozen_classes(labels)
         n_labels = labels.shape[1]
         self.k_ = check_k(self.k, n_labels)
-        kept = self.n_candidates or n_labels
+        model, kept = self._label_model(X, n_labels), self.n_candidates or n_labels
         if kept == "auto":  # A rare label is seldom among a row's most probable.
             kept = min(max(20_000_000 // max(labels.shape[0], 1), 100), 1000)
         self.n_candidates_ = min(max(int(kept), self.k_), n_labels)
@@ -292,7 +294,9 @@ class MacroAtKClassifier(LabelEstimator):
             lambda estimator: estimator._store_rules(search),
         ):
             with progress.step("marginals and baselines"):
-                held_out = self._fit_marginals(X, labels, sample_weight, groups, params)
+                held_out = self._held_out(
+                    model, X, labels, sample_weight, groups, params
+                )
                 search = self._start(labels, *held_out)
             while not search.finished and len(search.history) <= self.max_iter:
                 with progress.step(f"iteration {len(search.history)}"):
@@ -301,8 +305,9 @@ class MacroAtKClassifier(LabelEstimator):
         self._store_rules(search)
         return self
 
-    def _fit_marginals(
+    def _held_out(
         self,
+        model: Model,
         X: Any,
         labels: Any,
         sample_weight: Any,
@@ -312,7 +317,6 @@ class MacroAtKClassifier(LabelEstimator):
         """Fit the model; return the task, held-out marginals as CSR, and their rows."""
         if is_frozen(self.estimator):
             self._check_frozen_labels()
-        model = resolve_label_model(self.estimator)
         task = self._label_task(model, X, labels, sample_weight, self._names, params)
         if not self.multilabel_:
             task = replace(task, classes=self.classes_, y=labels.argmax(axis=1))
@@ -323,11 +327,7 @@ class MacroAtKClassifier(LabelEstimator):
             )
         folds = self._label_folds(model, task, labels, groups, self.n_candidates_)
         fitter = self._fitter(model, task, folds)
-        models, calibration, scores = fit_marginals(fitter, self.n_candidates_)
-        self._members, self._calibration_ = models.members, calibration.coefficients
-        marginals = stored(
-            calibration.probabilities(scores), scores.labels, task.n_labels
-        )
+        marginals = self._fit_marginals(fitter, self.n_candidates_)
         return task, marginals, fitter.held_out_rows
 
     def _with_frozen_classes(self, labels: Any) -> Any:
@@ -397,26 +397,11 @@ class MacroAtKClassifier(LabelEstimator):
     def _blocks(self, X: Any) -> Iterator[Any]:
         """Check X, and yield the marginals of blocks of its rows, as in fitting."""
         self._check_fitted()
-        if self._holds_marginals:
-            yield from given_blocks(
-                check_marginals(self, X, reset=False), self.n_candidates_
-            )
-            return
-        calibration = self._calibration(self.label_priors_)
-        for scores in self._score_blocks(Blend.mean(self._members, self.n_labels_), X):
-            best = RowScores.of(scores).best(self.n_candidates_)
-            yield as_matrix(
-                calibration.probabilities(best), best.labels, self.n_labels_
-            )
+        return self._marginal_blocks(X, self.n_candidates_)
 
     def _rank(self, marginals: Any, slopes: Any, offsets: Any) -> NDArray[np.intp]:
         device = self._prediction_device()
         return rank_labels(marginals, self.k_, slopes, offsets, device)
-
-    def _stack(self, blocks: Any) -> Any:
-        if self.sparse_output_:
-            return sparse.vstack(list(map(sparse.csr_array, blocks)), format="csr")
-        return np.concatenate(list(map(dense, blocks)))
 
     def _decisions(self, labels: NDArray[np.intp]) -> Any:
         if not self.multilabel_:

@@ -1,10 +1,12 @@
 """MMOClassifier."""
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from scipy.special import expit
 from sklearn.utils.metaestimators import available_if
 
@@ -12,30 +14,37 @@ from .._caller import isolated
 from .._compat import StrOptions, check_parameters
 from .._fitting import progress
 from .._fitting.bins import bin_labels
+from .._fitting.cross_fit import CrossFitter
 from .._fitting.label_calibration import (
     CERTAIN,
+    IDENTITY,
     LabelCalibration,
     RowScores,
     calibrate_each_label,
 )
 from .._fitting.labels import recalibrate
+from .._fitting.marginals import candidates_for_sets
 from .._inputs.seeds import RandomStateLike
+from .._inputs.weights import counts_of_rows
 from .._methods.label_sets.search import decoding_obstacle
 from .._methods.level.binary import LevelSearch, threshold_tuner
 from .._methods.level.plan import PLAN_CONSTRAINTS, make_plan
 from .._methods.level.report import label_average, label_report
 from .._methods.level.retune import STALE, retune_labels
 from .._tensors import DeviceLike, to_numpy, to_tensor
+from ..decoding._stored_thresholds import StoredBins, finite_log_odds
+from ..decoding._tuners import ThresholdTuner
 from ..losses import MarginLoss
 from ..metrics._averages import AVERAGES
 from ..metrics._counts import Counts, as_matrix
 from ..metrics._names import MetricLike, get_metric
 from ..models._base import Blend
-from ..models._resolve import resolve_label_model
 from ._base import METRIC_CONSTRAINTS, atomic_fit
 from ._example_f import ExampleFClassifier
 from ._label_base import LabelSetEstimator
 
+# The widths of the bins of log-odds in which thresholds are set, and that retune reads.
+_FINE_BIN, _SAVED_BIN = 2**-10, 2**-3
 _SEARCH_SETTINGS = ("loss", "search", "tune_threshold")
 # What the per-example decoder shows of itself.
 _SHOWN = (
@@ -64,12 +73,16 @@ class MMOClassifier(LabelSetEstimator):
     Parameters
     ----------
     estimator : model, skorch net, classifier or str, default=None
-        What is trained; None means :class:`~sklearn_metro.models.LinearModel`. For a
+        What is trained; None means :class:`~sklearn_metro.models.LinearModel`.
+        :class:`~sklearn_metro.models.LabelTreeModel` is for thousands of labels and more.
+        "auto" is a :class:`stack of models <sklearn_metro.models.AutoModel>`, or that tree
+        above 2,000 labels. Neither is trained with costs. For a
         ratio metric, a network is trained in one run on each fold, its level following its
         running counts. A scikit-learn classifier is fitted once for each label, with the
         costs as sample weights; a multi-label one is fitted whole where there are no costs.
         Of a ``FrozenEstimator`` only the recalibration and the thresholds are tuned.
-        With "precomputed", X holds the labels' probabilities, which are taken as they are.
+        With "precomputed", X holds the labels' probabilities, which are taken as they are;
+        if X is sparse, a label that a row does not store is never predicted.
         With "precomputed_scores" it holds logits or other scores, which are recalibrated.
     metric : str, metric object or callable, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy", "accuracy", "mcc",
@@ -103,7 +116,8 @@ class MMOClassifier(LabelSetEstimator):
     random_state : int or RandomState, default=None
         Seeds the folds and the models. None is the seed 0.
     n_jobs : int, default=None
-        How many networks, wrapped classifiers or blocks of labels are fitted at once.
+        How many networks, wrapped classifiers, blocks of labels or nodes of a tree are
+        fitted at once.
     verbose : int, default=0
         If positive, print a line after each round of the level search.
     refit : "auto" or bool, default="auto"
@@ -123,7 +137,7 @@ class MMOClassifier(LabelSetEstimator):
     thresholds_ : ndarray of shape (n_labels,)
         The value of :meth:`predict_marginals` above which each label is predicted.
     loss_ : str
-        The loss of the best candidate; "own" for a wrapped classifier.
+        The loss of the best candidate; "own" for a wrapped classifier or a label tree.
     level_ : float or ndarray of shape (n_labels,)
         The level of the best candidate, for each label if macro; NaN if it had none fixed.
     alpha_ : float
@@ -253,27 +267,88 @@ class MMOClassifier(LabelSetEstimator):
         """
         if self.average == "samples":
             return self._fit_decoder(X, y, sample_weight, groups, params)
-        model, metric = resolve_label_model(self.estimator), get_metric(self.metric)
-        plan, labels = make_plan(self, model), self._check_labels(y)
+        metric, labels = get_metric(self.metric), self._check_labels(y)
+        model, settings = self._label_model(X, labels.shape[1]), copy(self)
+        if model._can.candidates and self.search == "auto" == self.loss:
+            settings.search = "threshold"  # That it has no costs is no cause to warn.
+        plan = make_plan(settings, model)
         task = self._label_task(
             model, X, labels, sample_weight, self.label_names_, params
         )
         metric._check_trainable(min(float(self.label_priors_.mean()), 0.99))
-        folds = self._label_folds(model, task, labels, groups, self.n_labels_)
+        n_scores = self.n_labels_
+        if model._can.candidates:
+            self._n_candidates_ = n_scores = candidates_for_sets(labels)
+        elif self._is_precomputed and sparse.issparse(task.X):
+            self._n_candidates_ = self.n_labels_
+            n_scores = task.X.nnz // labels.shape[0] + 1
+        folds = self._label_folds(model, task, labels, groups, n_scores)
         fitter = self._fitter(model, task, folds, refit=plan.refit)
+        tuner = threshold_tuner(plan, task, metric, macro=self.average == "macro")
+        if self._n_candidates_:
+            with progress.step("marginals and thresholds"):
+                self._fit_candidates(fitter, tuner, self._n_candidates_)
+            return self
+
         # The counts at every threshold take several times the scores' own memory.
         fitter.check_memory(
             4 * self.n_labels_,
             f"Tuning {self.n_labels_:,} labels",
-            "Hold out fewer rows, as with cv=0.1, or use MacroAtKClassifier.",
+            "Hold out fewer rows, as with cv=0.1.",
         )
-
-        tuner = threshold_tuner(plan, task, metric, macro=self.average == "macro")
         search = LevelSearch(plan, fitter, tuner)
         with progress.stoppable(search.summary, lambda copy: copy._conclude(search)):
             search.run()
         self._conclude(search)
         return self
+
+    def _fit_candidates(
+        self, fitter: CrossFitter, tuner: ThresholdTuner, n_candidates: int
+    ) -> None:
+        """Set the thresholds from the marginals of each held-out row's candidates."""
+        task, rows = fitter.task, fitter.held_out_rows
+        if self._is_precomputed:
+            self.estimators_, self._calibration_ = [], IDENTITY.copy()
+            marginals = sparse.csr_array(task.X[rows])
+        else:
+            marginals = self._fit_marginals(fitter, n_candidates)
+        held_out = marginals, tuner.labels[rows], counts_of_rows(tuner.weight, rows)
+        bins = StoredBins.of(*held_out, _FINE_BIN)
+        self._thresholds_ = self._stored_thresholds(bins)
+        self._link_ = np.array([[1.0], [0.0]])
+        report = label_report(fitter, tuner, self._flagged(marginals))
+        self.held_out_score_, self.held_out_interval_, self.held_out_confusion_ = report
+        self._summary_ = {
+            "bins": StoredBins.of(*held_out, _SAVED_BIN)._asdict(),
+            "is_stale": False,
+            "unit": float(task.weight.sum() / bins.total),
+        }
+        self.loss_, self.alpha_, self.n_iter_ = "own", np.nan, 1
+        self.level_ = np.full(self.n_labels_, np.nan) if tuner.macro else np.nan
+        row = {
+            "loss": self.loss_,
+            "level": np.nan,
+            "alpha": np.nan,
+            "threshold": self._thresholds_.mean(),
+            "score": self.held_out_score_,
+            "n_samples": np.count_nonzero(task.weight),
+            "weight": 1.0,
+        }
+        self.history_ = {key: np.array([value]) for key, value in row.items()}
+
+    @property
+    def _trust(self) -> float:
+        """The share of a label's hits that its own threshold counts from the marginals."""
+        return 0.0 if self._holds_marginals else 0.5
+
+    def _stored_thresholds(self, bins: StoredBins) -> NDArray[np.float64]:
+        thresholds = bins.thresholds(
+            get_metric(self.metric),
+            self.zero_division,
+            macro=self.average == "macro",
+            trust=self._trust,
+        )
+        return np.where(self._calibration(self.label_priors_).constant, 0, thresholds)
 
     def _conclude(self, search: LevelSearch) -> None:
         """Recalibrate the best candidates' held-out scores, and set the thresholds."""
@@ -365,10 +440,17 @@ class MMOClassifier(LabelSetEstimator):
         if summary["is_stale"]:
             raise ValueError(STALE)
         found._check_trainable(min(float(self.label_priors_.mean()), 0.99))
-        trust = 0.0 if self._holds_marginals else 0.5
-        thresholds, counts = retune_labels(
-            summary["counts"], found, self.zero_division, macro=macro, trust=trust
-        )
+        if self._n_candidates_:
+            bins = StoredBins(**summary["bins"])
+            counts = bins.counts(thresholds := new._stored_thresholds(bins))
+        else:
+            thresholds, counts = retune_labels(
+                summary["counts"],
+                found,
+                self.zero_division,
+                macro=macro,
+                trust=self._trust,
+            )
         slopes, shifts = self._saved("_link_", "retune")
         new._thresholds_ = (thresholds - shifts) / slopes
         counts = Counts(*(summary["unit"] * cell for cell in counts))
@@ -397,9 +479,28 @@ class MMOClassifier(LabelSetEstimator):
         self.n_iter_ = len(decoder.history_["method"])
         return self
 
+    def _stored_margins(self, marginals: Any) -> Any:
+        """Return the margins of the labels that have a marginal above 0, as CSR."""
+        margins = sparse.csr_array(marginals, copy=True)
+        margins.eliminate_zeros()
+        margins.data = (
+            finite_log_odds(margins.data) - self._thresholds_[margins.indices]
+        )
+        return margins
+
+    def _flagged(self, marginals: Any) -> Any:
+        return self._stored_margins(marginals) > 0
+
     def _margins(self, X: Any) -> Iterator[NDArray[np.float64]]:
         """Check X, and yield blocks of scores that are above zero where a label is on."""
         self._check_fitted()
+        if self._n_candidates_:
+            for marginals in self._marginal_blocks(X, self._n_candidates_):
+                stored = self._stored_margins(marginals).tocoo()
+                margins = np.full(stored.shape, -CERTAIN)
+                margins[stored.row, stored.col] = stored.data
+                yield margins
+            return
         blend = Blend(self._members, self._weights_, self._offset_)
         calibration = self._calibration(self.label_priors_)
         for scores in self._score_blocks(blend, X):
@@ -436,7 +537,8 @@ class MMOClassifier(LabelSetEstimator):
         Returns
         -------
         ndarray of shape (n_samples, n_labels)
-            The scores, with the thresholds folded in. They are not probabilities.
+            The scores, with the thresholds folded in. They are not probabilities. With
+            a label tree or sparse marginals, a label that is no candidate gets -1000.
         """
         self._check_output(X)
         return np.concatenate(list(self._margins(X)))
@@ -458,10 +560,13 @@ class MMOClassifier(LabelSetEstimator):
         if hasattr(self, "decoder_"):
             return self.decoder_.predict(X)
         self._check_output(X, may_be_sparse=True)
-        return self._stack_sets(margins > 0 for margins in self._margins(X))
+        if self._n_candidates_:
+            blocks = self._marginal_blocks(X, self._n_candidates_)
+            return self._stack(map(self._flagged, blocks), np.int64)
+        return self._stack((margins > 0 for margins in self._margins(X)), np.int64)
 
     @isolated
-    def predict_marginals(self, X: Any) -> NDArray[np.float64]:
+    def predict_marginals(self, X: Any) -> Any:
         """Return each label's probability, calibrated on the held-out rows.
 
         Under a micro or macro average, :meth:`predict` gives the labels whose marginal is
@@ -474,11 +579,14 @@ class MMOClassifier(LabelSetEstimator):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_labels)
-            The probabilities.
+        {ndarray, csr_array} of shape (n_samples, n_labels)
+            The probabilities. A label tree gives 0 to all but each row's candidates, and a
+            sparse result if Y was sparse.
         """
         if hasattr(self, "decoder_"):
             return self.decoder_.predict_marginals(X)
+        if self._n_candidates_:
+            return self._candidate_marginals(X, self._n_candidates_)
         self._check_output(X)
         margins = np.concatenate(list(self._margins(X)))
         marginals = self._probabilities(margins, "predict_marginals")

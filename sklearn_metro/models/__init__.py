@@ -4,5 +4,6 @@ from ._auto._model import AutoModel
 from ._linear import LinearModel
 from ._mlp import MLPModel
 from ._torch import TorchModel
+from ._tree._model import LabelTreeModel
 
-__all__ = ["AutoModel", "LinearModel", "MLPModel", "TorchModel"]
+__all__ = ["AutoModel", "LabelTreeModel", "LinearModel", "MLPModel", "TorchModel"]

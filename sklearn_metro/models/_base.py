@@ -95,6 +95,10 @@ class Trainer(ABC, Generic[State]):
         (whole,) = blocks
         return whole
 
+    def scored_labels(self, state: State) -> NDArray[Any]:
+        """Return the label of each held-out score. A model of ``candidates`` has it."""
+        raise NotImplementedError
+
     def history(self, state: State) -> dict[str, NDArray[Any]] | None:
         """Return a table of the parts that a fit is made of, if it has any."""
         return None
@@ -131,6 +135,8 @@ class Capabilities:
     chains: bool = False
     #: It combines other models' held-out scores, so its own are calibrated already.
     stacks: bool = False
+    #: It finds each row's most probable labels without scoring the others.
+    candidates: bool = False
 
 
 _REASONS = {
@@ -196,6 +202,13 @@ class ScoringModel(Model):
     @abstractmethod
     def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
         """Return the scores of checked rows, of shape (n_samples, n_outputs)."""
+
+    def _best_scores(self, X: Any, n_best: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the scores of each row's best labels, and those labels in rising order.
+
+        A model of ``candidates`` has it.
+        """
+        raise NotImplementedError
 
     def _differentiable(self, like: Tensor) -> Callable[[Tensor], Tensor]:
         """Return ``_scores`` in torch, for rows of this dtype, device and shape.

@@ -36,7 +36,8 @@ class Task:
     without one they go by the loss. ``reach`` is how far an adversary may move each value
     of a flattened row. ``y`` holds each row's class, as a code, or its labels, for
     transformers that learn from them. ``params`` are further keywords for a
-    wrapped classifier's ``fit``.
+    wrapped classifier's ``fit``. ``n_candidates`` asks a model of ``candidates`` for the
+    scores of only so many labels of each held-out row.
     """
 
     X: Any
@@ -50,6 +51,7 @@ class Task:
     reach: NDArray[np.float64] | None = None
     y: Any = None
     params: dict[str, Any] = field(default_factory=dict)
+    n_candidates: int | None = None
 
     @property
     def outputs(self) -> Outputs:

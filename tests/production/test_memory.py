@@ -146,9 +146,7 @@ def test_given_marginals_are_read_in_blocks(tmp_path, monkeypatch):
     marginals = on_disk(tmp_path / "marginals.npy", marginals)
     weight = np.arange(4000) > 0
     estimator = MacroAtKClassifier("precomputed", k=2, n_candidates=10, max_iter=2)
-    monkeypatch.setattr(
-        "sklearn_metro._methods.frank_wolfe.marginals.BLOCK_SCORES", 2**16
-    )
+    monkeypatch.setattr("sklearn_metro._fitting.marginals.BLOCK_SCORES", 2**16)
     used = peak_bytes(
         lambda: estimator.fit(marginals, Y, weight).predict_ranked(marginals)
     )

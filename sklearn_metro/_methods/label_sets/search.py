@@ -57,6 +57,10 @@ def _obstacle(name: str, metric: Metric, model: Model, n_labels: int) -> str | N
     if name != "independent" and not model._can.training:
         why = model._why_not("training")
         return f"it must train its own outputs, but {why}"
+    if name != "independent" and model._can.candidates:
+        return (
+            f"it needs all its outputs, but {model._name} gives each row's best labels"
+        )
     if name == "multinomial" and not model._can.custom_loss:
         return f"it must train its own loss, but {model._why_not('custom_loss')}"
     if name == "powerset" and not model._can.probabilities:
@@ -129,7 +133,7 @@ def try_methods(
             if not (is_cheap and positives >= _LEAST_POSITIVES):
                 continue
         cure = (
-            "Use fewer labels, or MacroAtKClassifier."
+            "Hold out fewer rows, as with cv=0.1."
             if name == "independent"
             else "Use method='independent'."
         )

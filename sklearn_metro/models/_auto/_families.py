@@ -2,17 +2,23 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy import sparse
 from sklearn.pipeline import Pipeline
 
+from ..._inputs.features import from_torch
+from ..._inputs.frames import NUMBERS, read_columns
 from ..._inputs.nested import is_frozen
 from .._base import Model
 from .._linear import LinearModel
 from .._mlp import MLPModel
 from .._objectives import Task
 from .._resolve import resolve_model, unwrap_labels
+from .._tree._model import LabelTreeModel
 from ._kernel import KernelRidge
+from ._model import AutoModel
 from ._neighbours import Neighbours
-from ._table import TableEncoder
+from ._table import TableEncoder, as_table
 from ._trees import Boosting, Forest
 
 _NAMES = ("linear", "boosting", "extra_trees", "network", "kernel_ridge", "neighbors")
@@ -21,6 +27,8 @@ _MOST_BOOSTED, _MOST_IN_FOREST = 30, 200
 # With more rows a forest takes longer than all the others, and adds little to them.
 _MOST_FOREST_ROWS = 100_000
 _MOST_EMBEDDED = 200
+# A stack holds several scores of every label on every held-out row.
+_MOST_STACKED = 2000
 
 
 class Member(NamedTuple):
@@ -28,6 +36,25 @@ class Member(NamedTuple):
 
     model: Model
     view: str = "numbers"
+
+
+def stack_or_tree(model: Model, X: Any, n_labels: int) -> Model:
+    """Return the model; for the usual stack a label tree, if the labels are many.
+
+    A table with categories or gaps stays with the stack, which alone can read it.
+    """
+    is_usual = isinstance(model, AutoModel) and model.families == "auto"
+    if not is_usual or n_labels <= _MOST_STACKED:
+        return model
+    X = as_table(from_torch(X, "X"))
+    if sparse.issparse(X):
+        is_plain = not np.isnan(X.tocsr().data).any()
+    else:
+        is_plain = all(
+            column.kind == NUMBERS and not np.isnan(column.values).any()
+            for column in read_columns(X)
+        )
+    return LabelTreeModel() if is_plain else model
 
 
 def choose_families(

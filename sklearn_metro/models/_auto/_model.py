@@ -38,6 +38,9 @@ class AutoModel(ScoringModel):
     polars frame, with strings, categories, booleans, dates and missing values. Read more
     in the :ref:`guide <auto>`.
 
+    For more than 2,000 labels, and an X of numbers without gaps, ``families="auto"`` fits
+    a :class:`LabelTreeModel` instead, which is then the estimator's ``estimator_``.
+
     Parameters
     ----------
     families : "auto" or list, default="auto"

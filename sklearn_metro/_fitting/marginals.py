@@ -7,22 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..._fitting.label_calibration import RowScores
-from ..._inputs.folds import Fold, Rows, hold_out_fewer
-from ..._tensors import BLOCK_SCORES, row_blocks
+from .._inputs.folds import Fold, Rows, hold_out_fewer
+from .._tensors import BLOCK_SCORES, row_blocks
+from .._top_k import stored
+from .label_calibration import RowScores
+
+# A rule for sets of labels reads so many candidates, unless the sets are large.
+_USUAL_CANDIDATES = 100
+
+
+def candidates_for_sets(labels: Any) -> int:
+    """Return how many candidates of a row are ample for sets like those of a CSR matrix."""
+    large = int(np.quantile(np.diff(labels.indptr), 0.99))
+    return int(min(max(_USUAL_CANDIDATES, 2 * large), labels.shape[1]))
 
 
 def as_matrix(values: NDArray[Any], labels: NDArray[np.intp], n_labels: int) -> Any:
     """Return the values of some labels of each row: dense if those are all, else CSR."""
     return values if values.shape[1] == n_labels else stored(values, labels, n_labels)
-
-
-def stored(values: NDArray[Any], labels: NDArray[np.intp], n_labels: int) -> Any:
-    """Return a CSR array that stores these values of each row, and no others."""
-    n_rows, width = values.shape
-    indices = np.broadcast_to(labels, values.shape).flatten()
-    parts = values.ravel(), indices, np.arange(n_rows + 1) * width
-    return sparse.csr_array(parts, shape=(n_rows, n_labels))
 
 
 def given_blocks(X: Any, n_candidates: int) -> Iterator[Any]:
