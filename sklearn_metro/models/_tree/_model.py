@@ -36,9 +36,9 @@ class LabelTreeModel(ScoringModel):
     C : float, default=10.0
         The inverse strength of each node's penalty, as in ``LogisticRegression``, on the
         scaled rows.
-    leaf_size : int, default=64
+    leaf_size : int, default=100
         The most labels in a leaf. Larger leaves are slower, and often more accurate.
-    n_children : int, default=32
+    n_children : int, default=100
         The most children of any other node. The tree is as shallow as that allows.
     beam_width : int, default=10
         How many nodes of each level a row visits. It is widened if their leaves would
@@ -48,7 +48,7 @@ class LabelTreeModel(ScoringModel):
         a smaller model.
     max_iter : int, default=200
         Limit on the iterations of a node. A ``ConvergenceWarning`` says if one reached it.
-    tol : float, default=0.01
+    tol : float, default=0.05
         A node stops when its objective is estimated to be within this share of the
         minimum.
 
@@ -99,12 +99,12 @@ class LabelTreeModel(ScoringModel):
         self,
         *,
         C: float = 10.0,
-        leaf_size: int = 64,
-        n_children: int = 32,
+        leaf_size: int = 100,
+        n_children: int = 100,
         beam_width: int = 10,
         min_weight: float = 0.1,
         max_iter: int = 200,
-        tol: float = 0.01,
+        tol: float = 0.05,
     ) -> None:
         self.C = C
         self.leaf_size = leaf_size

@@ -48,17 +48,16 @@ def fit_node(
 ) -> tuple[Node, bool]:
     """Return the pruned node, and whether it has converged."""
     children, rows, targets, _ = data
+    features, X = _used_features(X[rows])
     weight, n_positives = data.weight[rows], np.diff(targets.indptr)
-    intercepts = constant_scores(1.0 * (n_positives > 0), data.weight.sum()).astype(
-        "f4"
-    )
+    priors = (weight / weight.sum()) @ targets
+    intercepts = constant_scores(priors, data.weight.sum()).astype(np.float32)
     # A child that is on in all of the rows, or in none, keeps that constant.
     free = np.flatnonzero((n_positives > 0) & (n_positives < len(rows)))
-    if not len(free):
+    if not (len(free) and len(features)):
         nothing = sparse.csr_array((0, len(children)), dtype=np.float32)
-        return Node(children, np.empty(0, np.int32), nothing, intercepts), True
+        return Node(children, features[:0], nothing, intercepts), True
 
-    features, X = _used_features(X[rows])
     limits = {"max_iter": model.max_iter, "tol": model.tol}
     solve = solve_in_row_space if 2 * len(rows) < len(features) else _solve
     coef, intercepts[free], converged = solve(
@@ -74,11 +73,11 @@ def fit_node(
 
 
 def _used_features(X: Matrix) -> tuple[NDArray[np.int32], Matrix]:
-    """Return the features that some rows have, at least one, and the rows in only those."""
+    """Return the features that some rows have, and the rows in only those."""
     if not sparse.issparse(X):
         return np.arange(X.shape[1], dtype=np.int32), X
     is_used = np.zeros(X.shape[1], dtype=bool)
-    is_used[X.indices if X.nnz else 0] = True
+    is_used[X.indices] = True
     features = np.flatnonzero(is_used).astype(np.int32)
     return features, X[:, features]
 
