@@ -11,12 +11,16 @@ from scipy import sparse
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import (
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    train_test_split,
+)
 from sklearn.preprocessing import Normalizer, StandardScaler
 from sklearn.utils.parallel import Parallel, delayed
 
 from benchmarks import common
-from benchmarks.deferral_peers import Part, Peers, deferral_loss, searched_logistic
+from benchmarks.deferral_peers import Part, Peers, searched_logistic
 from sklearn_metro import TwoStageDeferral
 from sklearn_metro.datasets import make_expert_predictions
 
@@ -24,6 +28,7 @@ FEES = (0.0, 0.05, 0.2)
 BUDGETS = (0.05, 0.1)
 SEEDS = range(5)
 FEW_ROWS = 2000
+SMALL_LOG = 500
 OURS = "two-stage"
 
 
@@ -56,8 +61,13 @@ def simulate(seed: int, speciality: str, missing: float) -> dict[str, Any]:
     return {"X": X, "y": y, "answers": answers, "groups": None}
 
 
-def splits(data: dict[str, Any], seed: int) -> Iterator[tuple[Part, Part]]:
-    """Yield scaled training and test parts: five folds of a small set, or a third."""
+def splits(
+    data: dict[str, Any], seed: int, n_rows: int | None = None
+) -> Iterator[tuple[Part, Part]]:
+    """Yield scaled training and test parts: five folds of a small set, or a third.
+
+    With ``n_rows``, only so many of the training rows are kept.
+    """
     X, y, answers, groups = (data[key] for key in ("X", "y", "answers", "groups"))
     small = len(y) < FEW_ROWS
     kind = StratifiedKFold if groups is None else StratifiedGroupKFold
@@ -65,6 +75,10 @@ def splits(data: dict[str, Any], seed: int) -> Iterator[tuple[Part, Part]]:
         kind(5 if small else 3, shuffle=True, random_state=seed).split(X, y, groups)
     )
     for train, test in folds if small else folds[:1]:
+        if n_rows:
+            train, _ = train_test_split(
+                train, train_size=n_rows, stratify=y[train], random_state=seed
+            )
         scaler = (Normalizer() if sparse.issparse(X) else StandardScaler()).fit(
             X[train]
         )
@@ -82,47 +96,61 @@ def fit(train: Part, model: Any, **params: Any) -> TwoStageDeferral:
     return system.fit(train.X, train.y, expert_predictions=train.answers)
 
 
-def score_set(name: str, data: dict[str, Any], seed: int) -> list[dict[str, Any]]:
-    """Return each method's deferral loss on each test part, at each fee."""
+def quiet() -> None:
+    """Hide the warnings that peers and sparse logs are bound to give."""
     warnings.simplefilter("ignore", ConvergenceWarning)
+    warnings.filterwarnings("ignore", "The experts .* have fewer than")
+
+
+def score_set(
+    name: str, data: dict[str, Any], seed: int, n_rows: int | None = None
+) -> list[dict[str, Any]]:
+    """Return each method's deferral loss on each test part, at each fee."""
+    quiet()
     records = []
-    for train, test in splits(data, seed):
+    for train, test in splits(data, seed, n_rows):
         cv = StratifiedKFold(5, shuffle=True, random_state=seed)
         peers = Peers(train, test, cv)
         for fee in FEES:
             system = fit(train, peers.model, consultation_cost=fee, cv=cv)
             score = system.score(test.X, test.y, expert_predictions=test.answers)
-            losses = {
-                method: deferral_loss(*decision, test, fee)
-                for method, decision in peers.decisions(fee).items()
-            }
+            losses = peers.losses(fee, single_stage=n_rows is None)
             records.append(
                 {"set": name, "fee": fee, "seed": seed, **losses, OURS: 1 - score}
             )
     return records
 
 
-def show_losses(title: str, results: list[Any], rivals: list[str]) -> None:
-    """Print the mean losses, and our ratio to the best of some rivals."""
+def show_losses(
+    title: str, results: list[Any], rivals: list[str], ours: str = OURS
+) -> pd.DataFrame:
+    """Print and return the mean losses, and our ratio to the best of some rivals."""
     records = pd.DataFrame([record for result in results for record in result])
     by_seed = records.groupby(["set", "fee", "seed"]).mean()
     table = by_seed.groupby(["set", "fee"]).mean()
     for key, rival in table[rivals].idxmin(axis=1).items():
         best, seeds = table.loc[key, rival], by_seed.loc[key]
-        table.loc[key, "ratio"] = table.loc[key, OURS] / best
-        table.loc[key, "its s.e."] = (seeds[OURS] - seeds[rival]).sem() / best
+        table.loc[key, "ratio"] = table.loc[key, ours] / best
+        table.loc[key, "its s.e."] = (seeds[ours] - seeds[rival]).sem() / best
     common.show(title, table, 4)
     print(f"Mean ratio to the best of {rivals}: {table['ratio'].mean():.3f}")
+    return table
 
 
-def real(folder: Path) -> None:
+def real(folder: Path, n_rows: int | None = None) -> None:
     """Compare the methods on the answers of people."""
     results = Parallel(n_jobs=-1)(
-        delayed(score_set)(path.stem, read(path, seed), seed)
+        delayed(score_set)(path.stem, read(path, seed), seed, n_rows)
         for path in common.data_files(folder / "deferral")
         for seed in SEEDS
     )
-    show_losses("Deferral loss", results, ["threshold", "compare"])
+    title = f"Deferral loss, trained on {n_rows or 'all'} rows"
+    show_losses(title, results, ["threshold", "compare"])
+
+
+def small(folder: Path) -> None:
+    """Do the same with a small log."""
+    real(folder, SMALL_LOG)
 
 
 def simulated(folder: Path) -> None:
@@ -139,7 +167,7 @@ def simulated(folder: Path) -> None:
 
 def shares_deferred(name: str, data: dict[str, Any], seed: int) -> list[dict[str, Any]]:
     """Return the share of test rows that free experts get under each budget."""
-    warnings.simplefilter("ignore", ConvergenceWarning)
+    quiet()
     records = []
     for train, test in splits(data, seed):
         model = searched_logistic(train, 5)
@@ -173,6 +201,7 @@ def budget(folder: Path) -> None:
 
 def speed(folder: Path) -> None:
     """Time the cross-fitting alone, as a fit without experts, and the rest of a fit."""
+    quiet()
     warnings.filterwarnings("ignore", "TwoStageDeferral has no experts")
     times = {}
     for path in common.data_files(folder / "deferral"):
@@ -191,5 +220,11 @@ def speed(folder: Path) -> None:
 if __name__ == "__main__":
     common.main(
         __doc__,
-        {"real": real, "simulated": simulated, "budget": budget, "speed": speed},
+        {
+            "real": real,
+            "small": small,
+            "simulated": simulated,
+            "budget": budget,
+            "speed": speed,
+        },
     )

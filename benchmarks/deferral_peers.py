@@ -5,7 +5,7 @@ first). The most preferred action that has an answer is taken.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +83,8 @@ class Peers:
     """Fits what the peers share across fees."""
 
     def __init__(self, train: Part, test: Part, cv: Any) -> None:
-        self.train, self.model = train, searched_logistic(train, cv)
+        self.train, self.test, self.cv = train, test, cv
+        self.model = searched_logistic(train, cv)
         held_out = cross_val_predict(
             self.model, train.X, train.y, cv=cv, method="predict_proba"
         )
@@ -100,11 +101,15 @@ class Peers:
                 for pair in zip(train.answers.T, self.accuracy, strict=True)
             ]
         )
-        correct = np.where(seen, right, self.accuracy)
-        fit = partial(self._single_stage, test, cv, correct)
-        self.single_stage = {
-            "softmax": fit(softmax_deferral_loss, _softmax_chances),
-            "one-vs-all": fit(one_vs_all_deferral_loss, lambda s, _: expit(s)),
+        self.correct = np.where(seen, right, self.accuracy)
+
+    @cached_property
+    def _single_stage_fits(self) -> dict[str, Any]:
+        return {
+            "softmax": self._single_stage(softmax_deferral_loss, _softmax_chances),
+            "one-vs-all": self._single_stage(
+                one_vs_all_deferral_loss, lambda s, _: expit(s)
+            ),
         }
 
     def _chance_right(self, answers: Any, otherwise: float) -> Any:
@@ -118,11 +123,9 @@ class Peers:
         model = make_pipeline(StandardScaler(), search).fit(held_out[seen], right)
         return model.predict_proba(new)[:, 1]
 
-    def _single_stage(
-        self, test: Part, cv: Any, correct: Any, loss: Callable[..., Any], link: Any
-    ) -> list[Any]:
+    def _single_stage(self, loss: Callable[..., Any], link: Any) -> list[Any]:
         """Fit a linear model of classes and experts; decide on held-out and test rows."""
-        X, y, _ = self.train
+        (X, y, _), test, cv, correct = self.train, self.test, self.cv, self.correct
         n_classes, folds = int(y.max()) + 1, [Fold(*fold) for fold in cv.split(X, y)]
         fitter = CrossFitter(
             LinearModel(), Task(X, np.ones(len(y))), folds, 0, refit=True
@@ -144,8 +147,8 @@ class Peers:
             decisions.append((classes.argmax(axis=1), preference))
         return decisions
 
-    def decisions(self, fee: float) -> dict[str, Any]:
-        """Return each peer's decision on the test rows."""
+    def losses(self, fee: float, single_stage: bool = False) -> dict[str, float]:
+        """Return the loss on the test rows of each peer that asks once."""
         held_out, new = (
             (
                 p.argmax(axis=1),
@@ -157,13 +160,44 @@ class Peers:
         tuned = partial(_with_best_offset, train=self.train, fee=fee)
         # One threshold, whichever expert is on duty.
         flat = [(a, np.where(first, p, p / 1e6)) for a, p in (held_out, new)]
-        return {
+        fits = self._single_stage_fits if single_stage else {}
+        decisions = {
             "never": (own, new[1] + 2 * first),
             "always": (own, new[1] - 2 * first),
             "threshold": tuned(*flat),
             "compare": (own, self.chances + fee * first),
-            **{name: tuned(*pair) for name, pair in self.single_stage.items()},
+            **{name: tuned(*pair) for name, pair in fits.items()},
         }
+        return {
+            name: deferral_loss(*decision, self.test, fee)
+            for name, decision in decisions.items()
+        }
+
+    def majority_loss(self, fee: float) -> float:
+        """Return the test loss of asking three experts below a tuned confidence."""
+        (doubt, kept, passed), (new_doubt, new_kept, new_passed) = (
+            (1 - p.max(axis=1), p.argmax(axis=1) != part.y, self._voted(p, part, fee))
+            for p, part in zip(self.probabilities, (self.train, self.test), strict=True)
+        )
+        cuts = [1, *np.quantile(doubt, np.linspace(1, 0, 201)), -1]
+        cut = min(cuts, key=lambda t: np.where(doubt > t, passed, kept).mean())
+        return float(np.where(new_doubt > cut, new_passed, new_kept).mean())
+
+    def _voted(self, probabilities: Any, part: Part, fee: float) -> Any:
+        """Return each row's cost; the third is not asked if two agree."""
+        votes = best_answers(part.answers, self.accuracy, 3)
+        votes[votes[:, 0] == votes[:, 1], 2] = np.nan
+        tally = (votes[..., None] == np.arange(probabilities.shape[1])).sum(axis=1)
+        wrong = (tally + probabilities / 2).argmax(axis=1) != part.y
+        return wrong + fee * (~np.isnan(votes)).sum(axis=1)
+
+
+def best_answers(answers: Any, accuracy: Any, n: int) -> Any:
+    """Return each row's answers from the most accurate experts who gave one."""
+    rank = np.argsort(
+        np.where(np.isnan(answers), np.inf, -accuracy), axis=1, kind="stable"
+    )
+    return np.take_along_axis(answers, rank[:, :n], axis=1)
 
 
 def _softmax_chances(scores: Any, n_classes: int) -> Any:

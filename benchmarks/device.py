@@ -126,6 +126,7 @@ def cases(scale: float) -> list[Case]:
     at_k = metro.MacroAtKClassifier(linear, k=3, cv=0.2)
     example_f = metro.ExampleFClassifier(linear, method="independent", cv=0.2)
     deferral = metro.TwoStageDeferral(linear, cv=3)
+    sequential = metro.SequentialDeferral(linear, consultation_cost=0.05, cv=3)
     surrogate = partial(metro.SurrogateClassifier, cv=0.2)
     robust = partial(metro.RobustClassifier, epsilon=0.02, cv=0.2)
     ranker = metro.PreferenceRanker(network, cv=0.2)
@@ -145,6 +146,7 @@ def cases(scale: float) -> list[Case]:
         case("many classes", surrogate(linear), classes, 100_000, 256, 100),
         case("many rows", robust(linear), classes, 100_000, 256, 10),
         case("many rows", deferral, experts, 200_000, 100, 10),
+        case("many rows", sequential, experts, 200_000, 100, 10),
         case("many tags", tagger, sequences, 5000, 256, 300),
     ]
 

@@ -84,6 +84,7 @@ CASES = {
     "ExampleFClassifier": (labels, 5000, 20, {}),
     "MacroAtKClassifier": (labels, 5000, 100, {"k": 3}),
     "TwoStageDeferral": (experts, 5000, 3, {}),
+    "SequentialDeferral": (experts, 5000, 3, {}),
     "SurrogateClassifier": (classes, 5000, 3, {}),
     "RobustClassifier": (classes, 2000, 3, {}),
     "SequenceTagger": (sentences, 1000, 40, {}),

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         PreferenceRanker,
         RobustClassifier,
         SequenceTagger,
+        SequentialDeferral,
         SurrogateClassifier,
         TwoStageDeferral,
     )
@@ -27,6 +28,7 @@ __all__ = [
     "PreferenceRanker",
     "RobustClassifier",
     "SequenceTagger",
+    "SequentialDeferral",
     "SurrogateClassifier",
     "TwoStageDeferral",
 ]

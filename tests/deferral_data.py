@@ -1,4 +1,4 @@
-"""Problems for the tests of TwoStageDeferral."""
+"""Problems for the tests of the deferral estimators."""
 
 import numpy as np
 import pandas as pd
@@ -43,3 +43,38 @@ def tickets(n_samples=300):
         }
     )
     return frame, labels
+
+
+def crowd(n_samples=1000, seed=0, accuracies=(0.85,) * 4, n_classes=3):
+    """Return rows that tell something of the class, and experts who err independently."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(n_classes, size=n_samples)
+    X = rng.normal(size=(n_samples, n_classes)) + np.eye(n_classes)[y]
+    shape = n_samples, len(accuracies)
+    slip = rng.integers(1, n_classes, shape) * (rng.random(shape) > accuracies)
+    return X, y, ((y[:, None] + slip) % n_classes).astype(float)
+
+
+def cascade(n_samples=1000, seed=0):
+    """Return no features, a small model that knows when it is right, and a large one."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(4, size=n_samples)
+    sure = rng.choice([0.3, 0.97], n_samples) + rng.uniform(0, 0.02, n_samples)
+    chances = np.column_stack([sure, np.full(n_samples, 0.95)])
+    slip = rng.integers(1, 4, chances.shape) * (rng.random(chances.shape) > chances)
+    log = {
+        "expert_predictions": ((y[:, None] + slip) % 4).astype(float),
+        "expert_confidences": np.column_stack([sure, np.full(n_samples, np.nan)]),
+    }
+    return np.zeros((n_samples, 1)), y, log
+
+
+def run_live(system, X, log, available=True):
+    """Ask as ``route`` says; return what was heard, and whom it cost a fee."""
+    asked = np.zeros(log["expert_predictions"].shape, dtype=bool)
+    while True:
+        heard = {key: np.where(asked, values, np.nan) for key, values in log.items()}
+        actions = system.route(X, **heard, available=available)
+        if not actions.any():
+            return heard, asked
+        asked[actions > 0, actions[actions > 0] - 1] = True

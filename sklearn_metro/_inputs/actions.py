@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from .experts import expert_order
 from .features import as_floats, from_torch
+from .row_costs import RowCosts
 
 
 class Prices(NamedTuple):
@@ -15,6 +16,11 @@ class Prices(NamedTuple):
     error_cost: NDArray[np.float64]
     fees: NDArray[np.float64]
     abstain_cost: float | None
+
+    @property
+    def regret(self) -> NDArray[np.float64]:
+        """What each (true class, answer) costs above the right answer."""
+        return np.asarray(self.error_cost - self.error_cost.diagonal()[:, None])
 
     def of_actions(self, answer_costs: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return what each action costs, from the model's and the experts' answers."""
@@ -27,11 +33,17 @@ class Prices(NamedTuple):
             return table
         return np.column_stack([table, np.full(len(table), value)])
 
-    def open_gains(self, gains: NDArray[np.float64]) -> NDArray[np.float64]:
+    def open_gains(
+        self, gains: NDArray[np.float64], row_costs: RowCosts | None
+    ) -> NDArray[np.float64]:
         """Close the actions that cost more than any error they could undo."""
-        futile = self.fees >= np.ptp(self.error_cost, axis=1).max()
+        most, dearest = self.regret.max(), self.error_cost.max(keepdims=True)[0]
+        if row_costs is not None:
+            most = most * row_costs.size
+            dearest = row_costs.right.max(axis=1) + most[:, 0]
+        futile = np.broadcast_to(self.fees >= most, (len(gains), len(self.fees)))
         if self.abstain_cost is not None:
-            futile = np.append(futile, self.abstain_cost >= self.error_cost.max())
+            futile = self.with_abstention(futile, self.abstain_cost >= dearest)
         return np.where(futile, -np.inf, gains)
 
 

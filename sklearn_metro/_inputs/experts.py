@@ -4,6 +4,7 @@ Below this module an answer is the index of a class, or ``MISSING``.
 """
 
 import sys
+from inspect import signature
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -15,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._caller import warn
 from .._compat import safe_indexing
-from .features import dense, from_torch, has_mask
+from .features import as_floats, dense, from_torch, has_mask
 from .weights import count_rows
 
 MISSING = -1
@@ -149,6 +150,49 @@ def model_answers(expert: Any, X: Any, classes: NDArray[Any], name: str) -> Code
     return answer_codes(answers.ravel(), classes, name)
 
 
+def model_opinions(
+    expert: Any, X: Any, classes: NDArray[Any], name: str
+) -> tuple[Codes, NDArray[np.float64]]:
+    """Return a fitted model's answers and their probabilities, if any, from one call."""
+    if not (hasattr(expert, "predict_proba") and hasattr(expert, "classes_")):
+        return model_answers(expert, X, classes, name), np.full(count_rows(X), np.nan)
+    probabilities = np.asarray(from_torch(expert.predict_proba(X)), dtype=np.float64)
+    known = answer_codes(np.asarray(expert.classes_), classes, name)
+    if probabilities.shape != (count_rows(X), len(known)):
+        raise ValueError(
+            f"The model {name!r} gave probabilities of shape {probabilities.shape} for "
+            f"{count_rows(X)} rows and its {len(known)} classes."
+        )
+    top = probabilities.max(axis=1)
+    return np.where(np.isnan(top), MISSING, known[probabilities.argmax(axis=1)]), top
+
+
+def check_expert_confidences(
+    confidences: Any, n_rows: int, experts: list[str]
+) -> NDArray[np.float64]:
+    """Return a new table of how sure each expert was, with NaN where that is not known."""
+    if confidences is None:
+        return np.full((n_rows, len(experts)), np.nan)
+    values = from_torch(_masked_as_missing(confidences), "expert_confidences")
+    if sparse.issparse(values):
+        raise TypeError(
+            "expert_confidences is sparse. Pass an array, with NaN for none."
+        )
+    values = np.asarray(values)
+    if values.dtype == object:
+        values = np.where(np.vectorize(is_missing, [bool])(values), np.nan, values)
+    table = as_floats("expert_confidences", values)
+    table = table[:, None] if table.ndim == 1 else table
+    if table.shape != (n_rows, len(experts)):
+        raise ValueError(
+            f"expert_confidences has shape {values.shape}, but there are {n_rows} rows "
+            f"and {len(experts)} experts. Pass one number for each answer, or NaN."
+        )
+    labelled = confidences if values.ndim == 2 else None
+    order = expert_order("expert_confidences", labelled, experts)
+    return table.copy() if order is None else table[:, order]
+
+
 def check_expert_predictions(answers: Any) -> tuple[Any, list[str]]:
     """Return ``expert_predictions`` as a table, and the names of its columns."""
     answers = from_torch(_masked_as_missing(answers))
@@ -232,16 +276,30 @@ def is_missing(value: Any) -> bool:
     return value is None or value is na or bool(value != value)
 
 
+def taken_by(method: Any, **metadata: Any) -> dict[str, Any]:
+    """Return the metadata that was given, and refuse any that the method lacks."""
+    given = {name: value for name, value in metadata.items() if value is not None}
+    if unknown := sorted(given.keys() - signature(method).parameters.keys()):
+        raise TypeError(f"{method.__qualname__} takes no {unknown[0]}. Leave it out.")
+    return given
+
+
 def check_some_answer(answers: Codes, names: list[str]) -> None:
-    """Refuse an expert of whom nothing can be learnt, and warn if little can."""
+    """Refuse a log without any answer, and warn of experts of whom little is known."""
     counts = (answers != MISSING).sum(axis=0)
     silent = counts == 0
-    if silent.any():
+    if names and silent.all():
         raise ValueError(
-            f"No training row has an answer from {np.array(names)[silent].tolist()}. "
-            "Leave those experts out, or use folds that each hold some of their answers."
+            f"No training row has an answer from {names[:20]}. Log some answers, or use "
+            "folds that hold some of them out."
         )
-    few = counts < min(_FEW_ANSWERS, len(answers) / 2)
+    if silent.any():
+        warn(
+            f"No training row has an answer from {np.array(names)[silent].tolist()[:20]}, "
+            "so they are taken to be as good as the others are on average. Fit again once "
+            "they have answered some cases."
+        )
+    few = ~silent & (counts < min(_FEW_ANSWERS, len(answers) / 2))
     if few.any():
         warn(
             f"The experts {np.array(names)[few].tolist()[:20]} have fewer than "

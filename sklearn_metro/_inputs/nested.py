@@ -35,8 +35,8 @@ def reach_deferral(fitted: Any, X: Any) -> tuple[Any, Any]:
     steps, final = unwrap(fitted)
     if not hasattr(final, "route"):
         raise TypeError(
-            f"{type(final).__name__} is not a TwoStageDeferral, or a Pipeline or a "
-            "fitted search (with refit) that ends in one."
+            f"{type(final).__name__} is not a TwoStageDeferral or a SequentialDeferral, "
+            "or a Pipeline or a fitted search (with refit) that ends in one."
         )
     return final, transform(steps, X)
 

@@ -1,6 +1,6 @@
-"""Check the costs of each row's decisions between two classes."""
+"""Check the costs of each row's decisions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,71 @@ from .features import as_floats
 from .weights import check_length
 
 CELLS = ("tp", "fp", "fn", "tn")
+
+
+class RowCosts(NamedTuple):
+    """For each row and true class, what the right answer costs, and how much errors count.
+
+    A wrong answer costs ``right`` plus ``wrong`` times what the matrix of error costs has
+    above its diagonal entry. ``wrong`` has one column if that serves every class.
+    """
+
+    right: NDArray[np.float64]
+    wrong: NDArray[np.float64]
+
+    def of_rows(self, rows: Any) -> "RowCosts":
+        """Return the costs of some rows."""
+        return RowCosts(self.right[rows], self.wrong[rows])
+
+    @property
+    def size(self) -> NDArray[np.float64]:
+        """How much each row's worst error counts, as a column."""
+        return np.asarray(np.abs(self.wrong).max(axis=1, keepdims=True))
+
+    def relative(self) -> "RowCosts":
+        """Return what errors add, in the unit of each row's ``size``."""
+        size = self.size
+        wrong = np.divide(self.wrong, size, np.ones_like(self.wrong), where=size > 0)
+        return RowCosts(np.zeros_like(self.right), wrong)
+
+    def of_answers(
+        self, truth: NDArray[Any], regrets: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """Return the costs of some answers to each row, given their common ``regrets``."""
+        right, wrong = (
+            np.take_along_axis(
+                np.broadcast_to(part, self.right.shape), truth[:, None], 1
+            )
+            for part in self
+        )
+        return np.asarray(right + wrong * regrets)
+
+
+def check_case_costs(
+    costs: Any, n_rows: int, classes: NDArray[Any], error_cost: NDArray[np.float64]
+) -> RowCosts:
+    """Read a number for each row, which multiplies ``error_cost``, or a table of cells."""
+    values = as_floats("costs", costs, must="be an array or a data frame of numbers")
+    if values.ndim == 1:
+        check_length("costs", len(values), n_rows)
+        if not (np.isfinite(values) & (values >= 0)).all():
+            raise ValueError("costs must be finite and not negative.")
+        return RowCosts(np.outer(values, error_cost.diagonal()), values[:, None])
+    if classes.tolist() not in ([0, 1], [-1, 1]):
+        raise ValueError(
+            f"costs has the shape {values.shape}. A table of the cells {CELLS} needs the "
+            f"classes 0 and 1, but they are {classes.tolist()[:20]}. Recode y, or pass "
+            f"what an error costs on each row, in the shape ({n_rows},)."
+        )
+    if not np.array_equal(error_cost, 1 - np.eye(2)):
+        raise ValueError(
+            "costs has the cost of each kind of error, and so has error_cost. Leave "
+            f"error_cost out, or pass a factor for each row, in the shape ({n_rows},)."
+        )
+    table = check_row_costs(costs, n_rows)
+    miss, alarm = regrets(table)
+    right = table[:, [CELLS.index("tn"), CELLS.index("tp")]]
+    return RowCosts(right, np.column_stack([alarm, miss]))
 
 
 def check_row_costs(costs: Any, n_rows: int) -> NDArray[np.float64]:

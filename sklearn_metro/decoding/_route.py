@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._inputs.experts import taken_by
 from .._inputs.nested import reach_deferral
 
 
@@ -14,13 +15,17 @@ def route(
     *,
     available: ArrayLike | None = None,
     capacity: ArrayLike | None = None,
+    costs: ArrayLike | None = None,
+    expert_predictions: ArrayLike | None = None,
+    expert_confidences: ArrayLike | None = None,
 ) -> NDArray[np.intp]:
     """Say whom to ask about each row, through any pipelines and searches.
 
     Parameters
     ----------
     estimator : fitted estimator
-        A :class:`~sklearn_metro.TwoStageDeferral`, or a Pipeline, search or
+        A :class:`~sklearn_metro.TwoStageDeferral` or a
+        :class:`~sklearn_metro.SequentialDeferral`, or a Pipeline, search or
         ``FrozenEstimator`` that ends in one.
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
         The rows, as ``estimator`` takes them.
@@ -29,6 +34,12 @@ def route(
     capacity : int or array-like of shape (n_experts,), default=None
         The most rows of this batch that each expert takes. If given, the result is that
         of :meth:`~sklearn_metro.TwoStageDeferral.assign`, and depends on the batch.
+    costs : array-like of shape (n_samples,) or (n_samples, 4), default=None
+        The rows' costs, for a ``TwoStageDeferral`` that was fitted with some.
+    expert_predictions : array-like of shape (n_samples, n_experts), default=None
+        The answers so far, for a ``SequentialDeferral``.
+    expert_confidences : array-like of shape (n_samples, n_experts), default=None
+        How sure those answers were.
 
     Returns
     -------
@@ -48,6 +59,15 @@ def route(
     array([0, 1])
     """
     system, X = reach_deferral(estimator, X)
-    if capacity is None:
-        return np.asarray(system.route(X, available=available))
-    return np.asarray(system.assign(X, capacity, available=available))
+    method = (
+        system.route if capacity is None else getattr(system, "assign", system.route)
+    )
+    given = taken_by(
+        method,
+        available=available,
+        capacity=capacity,
+        costs=costs,
+        expert_predictions=expert_predictions,
+        expert_confidences=expert_confidences,
+    )
+    return np.asarray(method(X, **given))

@@ -7,6 +7,7 @@ from ._metro import METROClassifier
 from ._mmo import MMOClassifier
 from ._preference import PreferenceRanker
 from ._robust import RobustClassifier
+from ._sequential import SequentialDeferral
 from ._surrogate import SurrogateClassifier
 from ._tagger import SequenceTagger
 
@@ -18,6 +19,7 @@ __all__ = [
     "PreferenceRanker",
     "RobustClassifier",
     "SequenceTagger",
+    "SequentialDeferral",
     "SurrogateClassifier",
     "TwoStageDeferral",
 ]

@@ -7,54 +7,39 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
 
-from .._caller import isolated, warn
+from .._caller import isolated
 from .._compat import Interval, StrOptions, check_parameters, safe_indexing
 from .._fitting import progress
-from .._fitting.cross_fit import refit_if_cheap
 from .._inputs.actions import (
-    Prices,
     check_abstain_label,
     check_available,
     check_capacity,
-    check_error_cost,
-    check_fees,
     with_abstain_label,
 )
-from .._inputs.experts import Codes, answer_codes
-from .._inputs.folds import hold_out_fewer
-from .._inputs.labels import check_known_labels, check_labels
+from .._inputs.experts import Codes
+from .._inputs.row_costs import RowCosts, check_case_costs
 from .._inputs.seeds import RandomStateLike
-from .._inputs.weights import check_length, count_rows
-from .._methods.deferral.experts import Experts
+from .._inputs.weights import count_rows
 from .._methods.deferral.features import NO_READER, learn_features
-from .._methods.deferral.first_stage import (
-    FirstStage,
-    encode_classes,
-    fit_first_stage,
-)
-from .._methods.deferral.log import Log, folds_within
 from .._methods.deferral.price import Referrals, set_price
-from .._methods.deferral.router import fit_router
+from .._methods.deferral.second_stage import fit_second_stage
+from .._methods.deferral.state import from_state, to_state
 from .._methods.deferral.system import Budget, System
 from .._tensors import CPU, DeviceLike, resolve_device
-from ..decoding._routing import (
-    Actions,
-    Gains,
-    best_actions,
-)
+from ..decoding._routing import Actions, Gains, best_actions
 from ..losses._multiclass import CompSumLike, get_comp_sum
 from ..metrics._deferral import Outcome, measure_outcome
 from ..models._base import Model
 from ..models._resolve import require, resolve_model
-from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
+from ._base import atomic_fit
+from ._deferral_base import DEFERRAL_CONSTRAINTS, DeferralEstimator
 
 # Without a budget, this many rows are scored once more, in case one is set later.
 _ROWS_FOR_TIES = 5000
 
 
-class TwoStageDeferral(ClassifierMixin, ModelEstimator):
+class TwoStageDeferral(DeferralEstimator):
     """A classifier that hands each case to its own model or to the right expert.
 
     The first stage is an ordinary classifier. The second is a router, trained on a log of
@@ -62,13 +47,15 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
     whoever answers, plus the experts' fees. Experts may be people or dearer models.
 
     Beyond the paper, the router learns from the first stage's errors on held-out folds,
-    reads its confidence, and copes with missing answers and a budget. Read more in the
+    reads its confidence, and counts only as far as it beats a simple confidence rule. It
+    copes with missing answers, a budget, and costs that differ by row. Read more in the
     :ref:`guide <deferral>`.
 
     Parameters
     ----------
-    estimator : model, skorch net or classifier, default=None
-        The first stage. None means :class:`~sklearn_metro.models.LinearModel`. Put any
+    estimator : model, skorch net, classifier or "auto", default=None
+        The first stage. None means :class:`~sklearn_metro.models.LinearModel`, and "auto"
+        :class:`~sklearn_metro.models.AutoModel`, which takes raw frames. Put any
         preprocessing here, as a Pipeline. A ``FrozenEstimator`` is used as it is, and
         must have been fitted on other rows.
     experts : list of str, int or FrozenEstimator, default=None
@@ -83,8 +70,8 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         What the router reads: the first stage's confidence, or also the features, after
         the preprocessing in ``estimator``. "auto" adds them if they help on held-out rows.
     consultation_cost : float or array-like of shape (n_experts,), default=0.0
-        The fee for asking an expert, in the unit in which an error costs 1. A dict or a
-        series is matched to the experts by name.
+        The fee for asking an expert, in the unit of the errors' costs, which are 1 by
+        default. A dict or a series is matched to the experts by name.
     error_cost : array-like of shape (n_classes, n_classes), default=None
         The cost of answering ``classes_[j]`` for a case of ``classes_[i]``. A first stage
         with probabilities then gives the answer of least expected cost. None means 1 for
@@ -134,6 +121,9 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         The router's fitted models, by what they read: "confidence" or "all".
     router_input_ : str
         "all" if the router reads the features, and otherwise "confidence".
+    router_weight_ : float
+        The router's weight in the expected gains, from 0 to 1. The rest goes to a rule
+        that compares the model's calibrated confidence with the experts' pooled accuracy.
     price_ : float
         The least expected gain for which a row is passed on: what the budget demands, or
         a small margin for choosing among several actions, whichever is more.
@@ -149,6 +139,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
 
     See Also
     --------
+    SequentialDeferral : Asks more than once, and combines the answers with the model's.
     sklearn_metro.decoding.route : Reaches :meth:`route` through a Pipeline or a search.
     sklearn_metro.metrics.deferral_scorer : Scores cost, accuracy or coverage in a search.
 
@@ -175,25 +166,20 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
     __metadata_request__fit: ClassVar = {
         "sample_weight": True,
         "expert_predictions": True,
+        "costs": True,
         "groups": False,
     }
-    __metadata_request__predict: ClassVar = {"expert_predictions": True}
+    __metadata_request__predict: ClassVar = {"expert_predictions": True, "costs": True}
     __metadata_request__score: ClassVar = {
         "sample_weight": True,
         "expert_predictions": True,
+        "costs": True,
     }
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **SHARED_CONSTRAINTS,
-        "experts": ["array-like", None],
+        **DEFERRAL_CONSTRAINTS,
         "router": "no_validation",
         "router_input": [StrOptions({"auto", "confidence", "all"})],
-        "consultation_cost": [
-            Interval(Real, 0, None, closed="left"),
-            "array-like",
-            dict,
-        ],
-        "error_cost": ["array-like", None],
         "budget": [Interval(Real, 0, 1, closed="both"), None],
         "abstain_cost": [Interval(Real, 0, None, closed="left"), None],
         "abstain_label": [Real, str, None],
@@ -203,8 +189,6 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
 
     _model_parameters = ("estimator", "router")
 
-    classes_: NDArray[Any]
-    actions_: NDArray[np.str_]
     routers_: dict[str, list[Any]]
     _labels_: NDArray[Any]
     _system_: dict[str, Any]
@@ -256,6 +240,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         *,
         expert_predictions: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
         **params: Any,
     ) -> Self:
         """Fit the first stage, and then the router.
@@ -272,6 +257,12 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             The class that each expert gave, or NaN, None or NA for no answer.
         groups : array-like of shape (n_samples,), default=None
             Group labels, for a ``cv`` that uses them.
+        costs : array-like of shape (n_samples,) or (n_samples, 4), default=None
+            What an error costs on each row, in the unit of the fees; it multiplies
+            ``error_cost``. For the classes 0 and 1, it may also hold each row's costs of
+            a true positive, false positive, false negative and true negative, or be a
+            data frame with some of the columns "tp", "fp", "fn" and "tn". Every other
+            method then needs the costs of its rows too.
         **params : dict
             Further arguments for the ``fit`` of a :ref:`wrapped classifier <fit_params>`.
 
@@ -284,81 +275,63 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         model, router = self._check_models(
             sample_weight is not None, None if self.device == "auto" else device
         )
-        labels, seed = check_labels(y), self._seed
-        experts = Experts.of(self.experts, X, expert_predictions)
-        checked, raw = experts.features(self, model, X, reset=True)
-        task, params = (
-            self._task(checked, sample_weight, device),
-            model._fit_keywords(params),
+        training = self._check_training(
+            model, X, y, sample_weight, expert_predictions, groups, params, device
         )
-        weight = task.weight
-        classes, truth = encode_classes(self.estimator, labels, weight)
-        recorded = experts.recorded(X, expert_predictions, len(truth), classes)
-        prices = self._check_prices(classes, experts)
-        folds = self._folds(task, truth, groups)
-        if isinstance(checked, np.ndarray):
-            # The router copies the rows that it learns from.
-            folds = hold_out_fewer(folds, checked[0].size, seed)
+        task, prices, classes = training.task, training.prices, self.classes_
+        self._labels_, row_costs = classes, None
+        if self.abstain_cost is not None:
+            label = check_abstain_label(self.abstain_label, classes)
+            self._labels_ = with_abstain_label(classes, label)
+        if costs is not None:
+            row_costs = check_case_costs(costs, len(task.y), classes, prices.error_cost)
 
         with progress.step("first stage"):
-            refit = refit_if_cheap(model)
-            own = replace(task, classes=classes, y=truth, params=params)
-            fitter = self._fitter(model, own, folds, refit=refit)
-            error_cost = None if self.error_cost is None else prices.error_cost
-            given = FirstStage([self.estimator], classes, error_cost)
-            stage, rows, prediction = fit_first_stage(fitter, given, truth)
+            stage, rows, log = self._fit_first_stage(model, training)
         with progress.step("router"):
-            answers = experts.complete(recorded, raw, rows, classes)
-            X_log, reader, features = safe_indexing(checked, rows), NO_READER, None
+            X_log, reader, features = safe_indexing(task.X, rows), NO_READER, None
             if self.router_input != "confidence" and len(self.actions_) > 1:
+                required = self.router_input == "all"
                 reader, features = learn_features(
-                    stage.members[0],
-                    X_log,
-                    truth[rows],
-                    router,
-                    required=self.router_input == "all",
+                    stage.members[0], X_log, log.truth, router, required=required
                 )
-            folds = folds_within(folds, rows, len(truth), seed)
-            log = Log(
-                truth[rows],
-                prediction,
-                answers,
-                features,
-                weight[rows],
-                folds,
-                list(experts.models),
-            )
-            fitted, least_price, held_out = fit_router(
+            row_costs = row_costs and row_costs.of_rows(rows)
+            prediction = log.prediction.at_costs(row_costs, log.calibration)
+            fitted, anchor, least_price, held_out = fit_second_stage(
                 router,
-                replace(task, y=truth[rows]),
-                log,
+                replace(task, classes=None, y=log.truth, params={}),
+                log._replace(
+                    prediction=prediction, features=features, row_costs=row_costs
+                ),
                 prices,
                 get_comp_sum(self.loss),
                 self.setting,
                 self.router_input,
-                seed,
+                self._seed,
             )
 
+        self.routers_, self.router_weight_ = fitted.parts, anchor.router_weight
+        self.router_input_ = "all" if "all" in fitted.parts else "confidence"
+        reader = reader if self.router_input_ == "all" else NO_READER
+        budget = Budget(None, least_price)
+        system = System(
+            stage, training.experts, prices, fitted, reader, budget, least_price, anchor
+        )
+
         step = 1 if self.budget else -(-len(rows) // _ROWS_FOR_TIES)
-        some = np.arange(0, len(rows), step)
+        some, device = np.arange(0, len(rows), step), device or CPU
         predictions = [prediction.of_rows(some)]
         if model._can.training:
-            predictions.append(stage.predict(safe_indexing(X_log, some), device or CPU))
+            predictions.append(stage.predict(safe_indexing(X_log, some), device))
         features = None if features is None else features[some]
+        row_costs = row_costs and row_costs.of_rows(some)
         trained = [
             Referrals.of(
-                fitted.gains(each, prices, features, device or CPU), log.weight[some]
+                system.gains_of(each, row_costs, features, device)[1], log.weight[some]
             )
             for each in predictions
         ]
         self._summary_ = [tuple(r.binned(least_price)) for r in (held_out, *trained)]
-
-        self.router_input_ = "all" if "all" in fitted.parts else "confidence"
-        reader = reader if self.router_input_ == "all" else NO_READER
-        self.classes_, self.estimators_ = classes, stage.members
-        self.routers_ = fitted.parts
-        budget = Budget(None, least_price)
-        system = System(stage, experts, prices, fitted, reader, budget, least_price)
         self._set_budget(system, held_out, trained)
         return self
 
@@ -369,7 +342,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         budget = system.budget._replace(share=self.budget)
         self.price_ = set_price(held_out, trained, *budget)
         self.report_ = held_out.report(self.actions_.tolist(), self.price_)
-        self._system_ = system._replace(budget=budget, price=self.price_).to_state()
+        self._system_ = to_state(system._replace(budget=budget, price=self.price_))
 
     @isolated
     def retune(self, *, budget: float | None) -> Self:
@@ -394,12 +367,12 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         new = self._copy()
         new.budget = budget
         check_parameters(new)
-        new._set_budget(System.from_state(self._system_), held_out, trained)
+        new._set_budget(from_state(System, self._system_), held_out, trained)
         return new
 
     def _migrate(self, saved: int) -> None:
         if hasattr(self, "estimators_"):
-            self._summary_ = None
+            self._summary_, self.router_weight_ = None, 1.0
 
     def _check_models(
         self, weighted: bool, device: torch.device | None
@@ -433,33 +406,36 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             )
         return model, router
 
-    def _check_prices(self, classes: NDArray[Any], experts: Experts) -> Prices:
-        """Name the actions, and return what they cost."""
-        names = ["model", *experts.names]
-        self._labels_ = classes
-        if self.abstain_cost is not None:
-            names.append("abstain")
-            label = check_abstain_label(self.abstain_label, classes)
-            self._labels_ = with_abstain_label(classes, label)
-        if len(names) == 1:
-            warn(
-                "TwoStageDeferral has no experts, so it will never defer. Set experts or "
-                "abstain_cost, or pass expert_predictions to fit."
-            )
-        self.actions_ = np.array(names)
-        return Prices(
-            check_error_cost(self.error_cost, classes),
-            check_fees(self.consultation_cost, experts.names),
-            self.abstain_cost,
-        )
-
     def _fitted(self) -> tuple[System, Model]:
         """Return the system, and a model that checks X as the fitted first stage does."""
         self._check_fitted()
-        return System.from_state(self._system_), resolve_model(self.estimators_[0])
+        return from_state(System, self._system_), resolve_model(self.estimators_[0])
+
+    def _check_costs(self, system: System, costs: Any, n_rows: int) -> RowCosts | None:
+        """Return the costs of new rows, which must come if and only if ``fit`` had some."""
+        if system.anchor is None or not system.anchor.needs_costs:
+            if costs is not None:
+                raise ValueError(
+                    "costs was given, but this estimator was fitted without it. Pass it "
+                    "to fit too, or leave it out here."
+                )
+            return None
+        if costs is None:
+            raise ValueError(
+                "This estimator was fitted with costs, but none arrived. Searches and "
+                "cross-validation pass them on only under sklearn.set_config("
+                "enable_metadata_routing=True), with deferral_scorer or scoring=None."
+            )
+        return check_case_costs(costs, n_rows, self.classes_, system.prices.error_cost)
 
     @isolated
-    def route(self, X: Any, *, available: ArrayLike | None = None) -> Actions:
+    def route(
+        self,
+        X: Any,
+        *,
+        available: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+    ) -> Actions:
         """Say whom to ask about each row. No expert is asked and no answer is read.
 
         Parameters
@@ -469,6 +445,8 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         available : array-like of bool, default=None
             Which experts can be asked: of shape (n_experts,) or (n_samples, n_experts).
             A series or a frame is matched to the experts by name. None means all.
+        costs : array-like of shape (n_samples,) or (n_samples, 4), default=None
+            The rows' costs; required if :meth:`fit` had them.
 
         Returns
         -------
@@ -476,11 +454,16 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             Positions in ``actions_``: 0 for the model, ``j`` for expert ``j``, and
             ``n_experts + 1`` to abstain.
         """
-        return best_actions(self._open_gains(X, available) - self._fitted()[0].price)
+        return best_actions(self._open_gains(X, available, costs) - self.price_)
 
     @isolated
     def assign(
-        self, X: Any, capacity: ArrayLike, *, available: ArrayLike | None = None
+        self,
+        X: Any,
+        capacity: ArrayLike,
+        *,
+        available: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
     ) -> Actions:
         """Share a batch out among experts who can each take only so many rows.
 
@@ -498,26 +481,35 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             matched to the experts by name.
         available : array-like of bool, default=None
             As in :meth:`route`.
+        costs : array-like of shape (n_samples,) or (n_samples, 4), default=None
+            The rows' costs; required if :meth:`fit` had them.
 
         Returns
         -------
         ndarray of shape (n_samples,)
             Positions in ``actions_``.
         """
-        gains = self._open_gains(X, available)
+        gains = self._open_gains(X, available, costs)
         system, _ = self._fitted()
         return system.assign(gains, check_capacity(capacity, system.panel.names))
 
-    def _open_gains(self, X: Any, available: ArrayLike | None) -> Gains:
+    def _open_gains(
+        self, X: Any, available: ArrayLike | None, costs: Any = None
+    ) -> Gains:
         system, model = self._fitted()
         checked, _ = system.panel.features(self, model, X, reset=False, lenient=True)
-        _, gains = system.gains(checked, self._prediction_device())
+        row_costs = self._check_costs(system, costs, count_rows(checked))
+        _, gains = system.gains(checked, row_costs, self._prediction_device())
         is_open = check_available(available, len(gains), system.panel.names)
         return np.where(system.prices.with_abstention(is_open, True), gains, -np.inf)
 
     @isolated
     def predict(
-        self, X: Any, *, expert_predictions: ArrayLike | None = None
+        self,
+        X: Any,
+        *,
+        expert_predictions: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
     ) -> NDArray[Any]:
         """Return the answer of whoever each row is routed to.
 
@@ -529,27 +521,29 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             The rows, with any columns that ``experts`` names.
         expert_predictions : array-like of shape (n_samples, n_experts), default=None
             The experts' answers; required if :meth:`fit` had them.
+        costs : array-like of shape (n_samples,) or (n_samples, 4), default=None
+            The rows' costs; required if :meth:`fit` had them.
 
         Returns
         -------
         ndarray of shape (n_samples,)
             Labels from ``classes_``, or the mark of an abstention.
         """
-        _, answers = self._answer(X, expert_predictions)
+        _, answers = self._answer(X, expert_predictions, costs)
         # A missing answer is -1, and the mark of an abstention comes last.
         return self._labels_[answers]
 
     def _answer(
-        self, X: Any, expert_predictions: Any, price: float | None = None
+        self, X: Any, expert_predictions: Any, costs: Any, price: float | None = None
     ) -> tuple[Actions, Codes]:
         """Return the actions and answers, at the fitted price of deferring or another."""
         system, model = self._fitted()
         system = system if price is None else system._replace(price=price)
         checked, raw = system.panel.features(self, model, X, reset=False)
-        recorded = system.panel.recorded(
-            X, expert_predictions, count_rows(checked), self.classes_
-        )
-        return system.answer(checked, raw, recorded, self._prediction_device())
+        n_rows, device = count_rows(checked), self._prediction_device()
+        opinions = system.panel.recorded(X, expert_predictions, n_rows, self.classes_)
+        row_costs = self._check_costs(system, costs, n_rows)
+        return system.answer(checked, raw, opinions, row_costs, device)
 
     @isolated
     def score(
@@ -559,6 +553,7 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
         sample_weight: ArrayLike | None = None,
         *,
         expert_predictions: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
     ) -> float:
         """Return one minus the deferral loss: the mean cost of errors and fees.
 
@@ -572,25 +567,31 @@ class TwoStageDeferral(ClassifierMixin, ModelEstimator):
             Non-negative weights of the rows.
         expert_predictions : array-like of shape (n_samples, n_experts), default=None
             The experts' answers; required if :meth:`fit` had them.
+        costs : array-like of shape (n_samples,) or (n_samples, 4), default=None
+            The rows' costs; required if :meth:`fit` had them.
 
         Returns
         -------
         float
             Higher is better. Without fees and other costs, it is the accuracy.
         """
-        outcome = self._outcome(X, y, expert_predictions, sample_weight)
+        outcome = self._outcome(
+            X, y, sample_weight, expert_predictions=expert_predictions, costs=costs
+        )
         return measure_outcome(outcome, "score", sample_weight)
 
     def _outcome(
         self,
         X: Any,
         y: ArrayLike,
-        expert_predictions: Any,
         sample_weight: Any,
         price: float | None = None,
+        *,
+        expert_predictions: Any = None,
+        costs: Any = None,
     ) -> Outcome:
-        actions, answers = self._answer(X, expert_predictions, price)
-        labels = check_known_labels(y, self.classes_, sample_weight)
-        truth = answer_codes(labels, self.classes_, "y")
-        check_length("y", len(truth), len(actions))
-        return self._fitted()[0].outcome(actions, answers, truth)
+        actions, answers = self._answer(X, expert_predictions, costs, price)
+        truth = self._check_truth(y, sample_weight, len(actions))
+        system, _ = self._fitted()
+        row_costs = self._check_costs(system, costs, len(actions))
+        return system.outcome(actions, answers, truth, row_costs)

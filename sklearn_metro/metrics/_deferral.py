@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._inputs.experts import taken_by
 from .._inputs.nested import reach_deferral
 from .._inputs.weights import check_sample_weight
 from ._scorer_base import Scorer
 
 _METRICS = ("score", "accuracy", "coverage")
+_METADATA = ("sample_weight", "expert_predictions", "expert_confidences", "costs")
 
 
 class Outcome(NamedTuple):
-    """For each row: the action taken, its cost, and its error (NaN for no answer)."""
+    """For each row: the first action taken, its cost, and its error (NaN for no answer)."""
 
     actions: NDArray[np.intp]
     costs: NDArray[np.float64]
@@ -44,7 +46,7 @@ class DeferralScorer(Scorer):
 
     def __init__(self, metric: str) -> None:
         super().__init__(measure_outcome, sign=1, kwargs={"metric": metric})
-        self._request({"sample_weight": True, "expert_predictions": True})
+        self._request(dict.fromkeys(_METADATA, True))
 
     def __repr__(self) -> str:
         return f"deferral_scorer({self._kwargs['metric']!r})"
@@ -53,16 +55,18 @@ class DeferralScorer(Scorer):
         self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any
     ) -> float:
         system, X = reach_deferral(estimator, X)
-        answers = kwargs.pop("expert_predictions", None)
-        outcome = system._outcome(X, y_true, answers, kwargs.get("sample_weight"))
-        return measure_outcome(outcome, **self._kwargs, **kwargs)
+        weight = kwargs.pop("sample_weight", None)
+        outcome = system._outcome(X, y_true, weight, **taken_by(system.score, **kwargs))
+        return measure_outcome(outcome, **self._kwargs, sample_weight=weight)
 
 
 def deferral_scorer(metric: str = "score") -> DeferralScorer:
-    """Make a scorer of a :class:`~sklearn_metro.TwoStageDeferral`, experts included.
+    """Make a scorer of a deferral estimator, experts included.
 
-    It looks through pipelines and searches. Under metadata routing it requests
-    ``expert_predictions`` and ``sample_weight``.
+    It scores a :class:`~sklearn_metro.TwoStageDeferral` or a
+    :class:`~sklearn_metro.SequentialDeferral`, and looks through pipelines and searches.
+    Under metadata routing it requests ``expert_predictions``, ``expert_confidences``,
+    ``costs`` and ``sample_weight``.
 
     Parameters
     ----------
@@ -70,7 +74,7 @@ def deferral_scorer(metric: str = "score") -> DeferralScorer:
         "score" is one minus the mean cost of errors, fees and abstentions, at the
         estimator's own prices. "accuracy" is the share of right answers among the rows
         that get one, whoever gives it. "coverage" is the share of rows that the model
-        answers itself.
+        answers without asking anyone.
 
     Returns
     -------

@@ -7,22 +7,26 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._inputs.experts import taken_by
 from .._inputs.features import from_torch
 from .._inputs.labels import check_labels, distinct_labels
 from .._inputs.nested import transform
 from .._inputs.weights import check_length, check_sample_weight
-from ..estimators import TwoStageDeferral
-from ..metrics._deferral import measure_outcome
+from ..estimators import SequentialDeferral, TwoStageDeferral
+from ..metrics._deferral import Outcome, measure_outcome
 from ._base import draw_line, get_axes, mark_point, name_of, reach
 
 Values = NDArray[np.float64]
+
+# The further fees at which a sequential system is replayed, as shares of an error's cost.
+_PRICES = [math.inf, *np.geomspace(0.7, 1e-3, 14), 0.0]
 
 
 class DeferralDisplay:
     """The system's accuracy as it passes on ever more rows, and who gets them.
 
-    Coverage is the share of rows that the model answers. Accuracy leaves abstentions
-    out. Make one with :meth:`from_estimator` or :meth:`from_predictions`.
+    Coverage is the share of rows that the model answers alone. Accuracy leaves
+    abstentions out. Make one with :meth:`from_estimator` or :meth:`from_predictions`.
 
     Parameters
     ----------
@@ -73,12 +77,17 @@ class DeferralDisplay:
         name: str | None = None,
         ax: Any = None,
         curve_kwargs: dict[str, Any] | None = None,
+        expert_confidences: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
     ) -> Self:
         """Draw a fitted system, up to the last row that is worth its fee.
 
+        A ``SequentialDeferral`` is replayed at falling fees, down to its own. It may ask
+        several experts about a row, so their loads can sum to more than 1.
+
         Parameters
         ----------
-        estimator : TwoStageDeferral
+        estimator : TwoStageDeferral or SequentialDeferral
             Fitted, and perhaps at the end of a Pipeline or in a search.
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows, with any columns that ``experts`` names.
@@ -94,34 +103,34 @@ class DeferralDisplay:
             Where to draw. None makes a figure.
         curve_kwargs : dict, default=None
             Passed to matplotlib's ``plot``.
+        expert_confidences : array-like of shape (n_samples, n_experts), default=None
+            How sure the answers were; required if ``fit`` had them.
+        costs : array-like of shape (n_samples,) or (n_samples, 4), default=None
+            The rows' costs; required if ``fit`` had them.
 
         Returns
         -------
         DeferralDisplay
             The display.
         """
-        steps, system = reach(estimator, TwoStageDeferral)
-        X = transform(steps, X)
-        working, freely, never = (
-            system._outcome(X, y, expert_predictions, sample_weight, price)
-            for price in (None, 0.0, math.inf)
+        steps, system = reach(estimator, TwoStageDeferral, SequentialDeferral)
+        metadata = taken_by(
+            system.score,
+            expert_predictions=expert_predictions,
+            expert_confidences=expert_confidences,
+            costs=costs,
         )
-        weight = check_sample_weight(sample_weight, len(working.actions))
-        gains = np.pad(
-            system._open_gains(X, None), ((0, 0), (1, 0)), constant_values=-np.inf
+        trace = _ask_once if isinstance(system, TwoStageDeferral) else _ask_in_turn
+        (coverage, accuracy), working, asked = trace(
+            system, transform(steps, X), y, sample_weight, metadata
         )
-        priority = gains[np.arange(len(gains)), freely.actions]
-        coverage, accuracy = _curve(never.errors, freely.errors, priority, weight)
-        shares = (
-            np.bincount(working.actions, weight, len(system.actions_)) / weight.sum()
-        )
+        weight = check_sample_weight(sample_weight, len(asked))
+        loads = weight @ asked / weight.sum()
         display = cls(
             coverage=coverage,
             accuracy=accuracy,
-            point=(float(shares[0]), measure_outcome(working, "accuracy", weight)),
-            loads=dict(
-                zip(system.actions_[1:].tolist(), shares[1:].tolist(), strict=True)
-            ),
+            point=_point(working, weight),
+            loads=dict(zip(system.actions_[1:].tolist(), loads.tolist(), strict=True)),
             name=name_of(estimator, name),
         )
         return display.plot(ax, curve_kwargs=curve_kwargs)
@@ -222,6 +231,38 @@ class DeferralDisplay:
             )
             others[0].set(ylabel="Share of the rows")
         return self
+
+
+def _ask_once(
+    system: Any, X: Any, y: ArrayLike, sample_weight: Any, metadata: dict[str, Any]
+) -> tuple[Any, Outcome, NDArray[np.bool_]]:
+    """Return a router's curve, the outcome at its own price, and who gets each row."""
+    working, freely, never = (
+        system._outcome(X, y, sample_weight, price, **metadata)
+        for price in (None, 0.0, math.inf)
+    )
+    weight = check_sample_weight(sample_weight, len(working.actions))
+    gains = system._open_gains(X, None, metadata.get("costs"))
+    gains = np.pad(gains, ((0, 0), (1, 0)), constant_values=-np.inf)
+    priority = gains[np.arange(len(gains)), freely.actions]
+    asked = working.actions[:, None] == np.arange(1, len(system.actions_))
+    return _curve(never.errors, freely.errors, priority, weight), working, asked
+
+
+def _ask_in_turn(
+    system: Any, X: Any, y: ArrayLike, sample_weight: Any, metadata: dict[str, Any]
+) -> tuple[Any, Outcome, NDArray[np.bool_]]:
+    """Do as :func:`_ask_once`, for a system that may ask several experts."""
+    replays = system._replays(X, y, sample_weight, [None, *_PRICES], **metadata)
+    working, replay = next(replays)
+    points = [_point(outcome, sample_weight) for outcome, _ in replays]
+    return np.transpose(points), working, replay.asked
+
+
+def _point(outcome: Outcome, weight: Any) -> tuple[float, float]:
+    return measure_outcome(outcome, "coverage", weight), measure_outcome(
+        outcome, "accuracy", weight
+    )
 
 
 def _curve(

@@ -12,7 +12,9 @@ from sklearn.utils.estimator_checks import (
 )
 
 from sklearn_metro._inputs import pairs
-from tests.battery.cases import ESTIMATORS, every_estimator
+from sklearn_metro._inputs.weights import count_rows
+from sklearn_metro._methods.deferral import experts
+from tests.battery.cases import WITH_EXPERTS, every_estimator
 
 # The checks use tiny data and labels such as {1, 2}; saying so is the right response.
 pytestmark = pytest.mark.filterwarnings(
@@ -76,8 +78,21 @@ def pairs_of_odd_width(monkeypatch):
     monkeypatch.setattr(pairs, "_unstack", padded)
 
 
+@pytest.fixture(autouse=True)
+def experts_who_know_any_classes(monkeypatch):
+    """Let the experts give the first class, whatever labels and columns a check uses."""
+
+    def answers(expert, X, classes, name):
+        return np.zeros(count_rows(X), dtype=int)
+
+    monkeypatch.setattr(experts, "model_answers", answers)
+    monkeypatch.setattr(
+        experts, "model_opinions", lambda *args: (answers(*args), np.nan)
+    )
+
+
 @parametrize_with_checks(
-    [Estimator() for Estimator in ESTIMATORS],
+    [Estimator() for Estimator in WITH_EXPERTS.values()],
     expected_failed_checks=expected_failures,
     xfail_strict=True,
 )

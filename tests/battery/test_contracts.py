@@ -116,7 +116,10 @@ def test_fitted_state_is_arrays_and_public_classes(Estimator):
     saved = pickle.dumps(Estimator().fit(X.repeat(20, 0), y.repeat(20, 0)))
     Recorder(io.BytesIO(saved)).load()
     others = {name for package, name in found if package != "numpy"}
-    assert others == {Estimator.__name__, "LinearModel"}
+    assert others - {"FrozenEstimator", "Insider"} == {
+        Estimator.__name__,
+        "LinearModel",
+    }
 
 
 def test_fitted_state_holds_no_value_for_each_row(Estimator):

@@ -20,6 +20,7 @@ from sklearn_metro import (
     PreferenceRanker,
     RobustClassifier,
     SequenceTagger,
+    SequentialDeferral,
     SurrogateClassifier,
     TwoStageDeferral,
 )
@@ -31,11 +32,18 @@ from sklearn_metro.metrics import (
     metric_scorer,
 )
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
-from tests.battery.cases import every_estimator, outputs, problem
+from tests.battery.cases import (
+    DEFERRING,
+    WITH_EXPERTS,
+    every_estimator,
+    outputs,
+    problem,
+)
 from tests.data import imbalanced, known_classes, multilabel
 from tests.tagging_data import tagging
 
-OF_CLASSES = [METROClassifier, SurrogateClassifier, RobustClassifier, TwoStageDeferral]
+OF_CLASSES = [METROClassifier, SurrogateClassifier, RobustClassifier]
+OF_CLASSES += [WITH_EXPERTS[E] for E in DEFERRING]
 
 
 @every_estimator
@@ -125,7 +133,8 @@ def test_a_rare_small_distance_is_no_stray():
     ("estimator", "scorer"),
     [
         (SurrogateClassifier(), fbeta_scorer()),
-        (TwoStageDeferral(), deferral_scorer("accuracy")),
+        (WITH_EXPERTS[TwoStageDeferral](), deferral_scorer("accuracy")),
+        (WITH_EXPERTS[SequentialDeferral](), deferral_scorer("accuracy")),
         (MacroAtKClassifier(k=1), at_k_scorer("f1", k=1)),
         (METROClassifier(), metric_scorer("f1")),
     ],

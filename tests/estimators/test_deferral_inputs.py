@@ -274,7 +274,7 @@ def test_without_experts_it_warns_and_never_defers():
     [
         ({}, np.nan_to_num(ANSWERS, nan=-1), r"answers \[-1.0\].*NaN or None"),
         ({}, Y.astype(str), "in the labels of y"),
-        ({}, ANSWERS * [1, np.nan], r"an answer from \['expert 2'\]"),
+        ({}, ANSWERS * np.nan, r"an answer from \['expert 1', 'expert 2'\]"),
         ({}, ANSWERS[:116], "116 entries for 300 rows"),
         ({}, ANSWERS[..., None], "a column for each expert"),
         ({}, sparse.csr_array(ANSWERS), "looks like the class 0"),

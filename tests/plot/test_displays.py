@@ -23,6 +23,7 @@ from sklearn_metro import (
     MacroAtKClassifier,
     METROClassifier,
     MMOClassifier,
+    SequentialDeferral,
     TwoStageDeferral,
 )
 from sklearn_metro.metrics import deferral_scorer
@@ -34,7 +35,7 @@ from sklearn_metro.plot import (
     SearchDisplay,
 )
 from tests.data import imbalanced, multilabel
-from tests.deferral_data import specialists
+from tests.deferral_data import crowd, run_live, specialists
 
 
 def test_a_search_shows_each_candidate_once_and_rings_those_kept():
@@ -142,6 +143,28 @@ def test_a_system_works_on_its_own_curve(settings):
     assert np.isclose(display.line_.get_xydata(), point).all(axis=1).any()
     assert sum(bar.get_height() for bar in display.bars_) == pytest.approx(1 - point[0])
     assert display.plot(plt.subplots()[1]).bars_ is None
+
+
+def test_a_system_with_row_costs_works_on_its_own_curve():
+    X, y, answers = specialists(300)
+    data = {"expert_predictions": answers, "costs": np.exp(X[:, 2])}
+    system = TwoStageDeferral(consultation_cost=0.1, cv=2).fit(X, y, **data)
+    display = DeferralDisplay.from_estimator(system, X, y, **data)
+    assert display.point[0] == np.mean(system.route(X, costs=data["costs"]) == 0)
+    assert np.isclose(display.line_.get_xydata(), display.point).all(axis=1).any()
+
+
+def test_a_sequential_curve_runs_from_the_model_to_the_working_point():
+    X, y, answers = crowd(300)
+    log = {"expert_predictions": answers}
+    system = SequentialDeferral(consultation_cost=0.02, cv=2).fit(X, y, **log)
+    display = DeferralDisplay.from_estimator(system, X, y, **log)
+    alone = system.score(X, y, expert_predictions=np.nan * answers)
+    _, asked = run_live(system, X, log)
+    point = 1 - asked.any(axis=1).mean(), np.mean(system.predict(X, **log) == y)
+    assert_allclose(display.line_.get_xydata()[[0, -1]], [(1, alone), point])
+    assert_allclose(display.point, point)
+    assert_allclose([bar.get_height() for bar in display.bars_], asked.mean(axis=0))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from sklearn_metro import SequenceTagger, TwoStageDeferral
+from sklearn_metro import SequenceTagger
 from sklearn_metro.models import MLPModel
 from tests.battery import cases
 from tests.battery.cases import outputs
@@ -26,7 +26,7 @@ def every_case(test):
 
 def problem(Estimator):
     """Return X, y and the further arguments of ``fit``."""
-    if Estimator is TwoStageDeferral:
+    if Estimator in cases.DEFERRING:
         X, y, answers = specialists(240)
         return X, y, {"expert_predictions": answers}
     if Estimator is SequenceTagger:
@@ -49,8 +49,6 @@ def result(Estimator, params, convert=None, **more):
 
 def finest(estimator, X):
     """Return real-valued output, where the estimator has any."""
-    if isinstance(estimator, TwoStageDeferral):
-        return estimator._open_gains(X, None)
     if isinstance(estimator, SequenceTagger):
         return np.searchsorted(estimator.classes_, np.concatenate(estimator.predict(X)))
     if hasattr(estimator, "predict_marginals"):

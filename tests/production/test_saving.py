@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from sklearn_metro import (
     MacroAtKClassifier,
     METROClassifier,
+    SequentialDeferral,
     TwoStageDeferral,
     _saving,
     metrics,
@@ -52,6 +53,7 @@ def test_a_saved_estimator_gives_the_same_output(Estimator, params):
         (METROClassifier, metrics.metric_scorer(metrics.BalancedAccuracy())),
         (MacroAtKClassifier, metrics.at_k_scorer("recall", k=1)),
         (TwoStageDeferral, metrics.deferral_scorer()),
+        (SequentialDeferral, metrics.deferral_scorer()),
     ],
 )
 def test_a_saved_scorer_gives_the_same_score(Estimator, scorer):

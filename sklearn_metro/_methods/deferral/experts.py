@@ -23,6 +23,7 @@ from ..._inputs.experts import (
     expert_order,
     locate_experts,
     model_answers,
+    model_opinions,
     numbered,
     without_columns,
 )
@@ -31,6 +32,18 @@ from ..._inputs.folds import Rows
 from ..._inputs.weights import check_length
 from ...decoding._routing import Actions, Gains, best_actions
 from ...models._base import Model
+
+
+class Opinions(NamedTuple):
+    """For each row and expert, the answer and how sure it was; asking a model fills them.
+
+    ``confidences`` is None if they are of no use.
+    """
+
+    answers: Codes
+    confidences: Any
+    #: Where a model has yet to be asked.
+    pending: NDArray[np.bool_]
 
 
 class Experts(NamedTuple):
@@ -88,8 +101,8 @@ class Experts(NamedTuple):
 
     def recorded(
         self, X: Any, expert_predictions: Any, n_rows: int, classes: NDArray[Any]
-    ) -> Codes:
-        """Return the answers that came with the rows; a model's are left missing."""
+    ) -> Opinions:
+        """Return the answers that came with the rows; a model's are left pending."""
         positions = self.sources
         if any(source is None for source in self.sources):
             X = self._check_passed(expert_predictions)
@@ -104,7 +117,34 @@ class Experts(NamedTuple):
         for j, position in enumerate(positions):
             if isinstance(position, int):
                 answers[:, j] = column_answers(X, position, classes, self.names[j])
-        return answers
+        pending = np.zeros(answers.shape, dtype=bool)
+        pending[:, self.models] = True
+        return Opinions(answers, None, pending)
+
+    def so_far(
+        self,
+        owner: BaseEstimator,
+        X: Any,
+        expert_predictions: Any,
+        n_rows: int,
+        *,
+        may_be_none: bool,
+    ) -> Opinions:
+        """Do as :meth:`recorded`, but let passed answers replace columns and models."""
+        panel = self
+        if expert_predictions is not None and self.names:
+            panel = self._replace(sources=[None] * len(self.names))
+        elif (
+            may_be_none
+            and expert_predictions is None
+            and not self._has_columns(owner, X)
+        ):
+            answers = np.full((n_rows, len(self.names)), MISSING)
+            return Opinions(answers, None, np.zeros(answers.shape, dtype=bool))
+        return panel.recorded(X, expert_predictions, n_rows, owner.classes_)
+
+    def _has_columns(self, owner: BaseEstimator, X: Any) -> bool:
+        return bool(self.columns) and not self._is_features_only(owner, as_table(X))
 
     def _check_passed(self, expert_predictions: Any) -> Any:
         if expert_predictions is None:
@@ -131,18 +171,35 @@ class Experts(NamedTuple):
         return table
 
     def complete(
-        self, recorded: Codes, features: Any, rows: Rows, classes: NDArray[Any]
+        self, recorded: Opinions, features: Any, rows: Rows, classes: NDArray[Any]
     ) -> Codes:
-        """Return every expert's answers on the rows that a router learns from."""
-        answers = recorded[rows]
+        """Ask the models about the rows that a system learns from; return all answers."""
         for j in self.models:
-            answers[:, j] = self._ask(j, features, rows, classes)
+            self._ask(j, recorded, features, rows, classes)
+        answers = recorded.answers[rows]
         check_some_answer(answers, self.names)
         return answers
 
-    def _ask(self, j: int, features: Any, rows: Rows, classes: NDArray[Any]) -> Codes:
-        X = safe_indexing(features, rows)
-        return model_answers(self.sources[j], X, classes, self.names[j])
+    def _ask(
+        self,
+        j: int,
+        opinions: Opinions,
+        features: Any,
+        rows: Rows,
+        classes: NDArray[Any],
+    ) -> None:
+        question = (
+            self.sources[j],
+            safe_indexing(features, rows),
+            classes,
+            self.names[j],
+        )
+        answers, confidences, pending = opinions
+        if confidences is None:
+            answers[rows, j] = model_answers(*question)
+        else:
+            answers[rows, j], confidences[rows, j] = model_opinions(*question)
+        pending[rows, j] = False
 
     @property
     def models(self) -> list[int]:
@@ -150,23 +207,19 @@ class Experts(NamedTuple):
         return [j for j, s in enumerate(self.sources) if isinstance(s, FrozenEstimator)]
 
     def consult(
-        self, gains: Gains, answers: Codes, features: Any, classes: NDArray[Any]
-    ) -> tuple[Actions, Codes]:
-        """Return each row's best action that gives an answer, and the answers so far.
+        self, gains: Gains, opinions: Opinions, features: Any, classes: NDArray[Any]
+    ) -> Actions:
+        """Return each row's best action that gives an answer.
 
         A model is asked only about the rows that reach it. If it declines one, that row
         goes to its next-best action.
         """
-        gains, answers = gains.copy(), answers.copy()
-        unasked = np.zeros(answers.shape, dtype=bool)
-        unasked[:, self.models] = True
+        gains, (answers, _, pending) = gains.copy(), opinions
         while True:
-            gains[:, : len(self.names)][(answers == MISSING) & ~unasked] = -np.inf
+            gains[:, : len(self.names)][(answers == MISSING) & ~pending] = -np.inf
             actions = best_actions(gains)
-            due = unasked & (actions[:, None] == np.arange(1, len(self.names) + 1))
+            due = pending & (actions[:, None] == np.arange(1, len(self.names) + 1))
             if not due.any():
-                return actions, answers
+                return actions
             for j in np.flatnonzero(due.any(axis=0)).tolist():
-                rows = np.flatnonzero(due[:, j])
-                answers[rows, j] = self._ask(j, features, rows, classes)
-            unasked &= ~due
+                self._ask(j, opinions, features, np.flatnonzero(due[:, j]), classes)

@@ -1,7 +1,9 @@
 """The features that a router reads: what the classifier's own preprocessing makes of X."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
@@ -11,7 +13,11 @@ from ..._inputs.encoding import Encoding, encode, learn_encoding
 from ..._inputs.experts import Codes
 from ..._inputs.features import Matrix
 from ..._inputs.nested import is_frozen, transform, unwrap
+from ..._tensors import row_blocks
 from ...models._base import Model
+
+# Features are copied as they are read, so this many are read at a time.
+_BLOCK_VALUES = 2**20
 
 
 class FeatureReader(NamedTuple):
@@ -26,6 +32,15 @@ class FeatureReader(NamedTuple):
 
 
 NO_READER = FeatureReader([], [])
+
+
+def in_blocks(read: Callable[[Any, slice], Sequence[Any]], X: Any) -> Sequence[Any]:
+    """Return the arrays that ``read`` makes of some rows and their slice, for all of X."""
+    if not (isinstance(X, np.ndarray) and X.size > _BLOCK_VALUES):
+        return read(X, slice(None))
+    blocks = row_blocks(len(X), _BLOCK_VALUES // X[0].size)
+    parts = zip(*(read(X[rows], rows) for rows in blocks), strict=True)
+    return [np.concatenate(part) for part in parts]
 
 
 def learn_features(

@@ -9,6 +9,7 @@ from scipy.special import logit, softmax
 from sklearn.utils.validation import check_is_fitted
 
 from ..._compat import safe_indexing
+from ..._fitting.class_calibration import ClassCalibration, calibrate_classes
 from ..._fitting.cross_fit import CrossFitter
 from ..._fitting.out_of_fold import export
 from ..._fitting.path import tune_penalty
@@ -17,6 +18,7 @@ from ..._inputs.experts import Codes, answer_codes
 from ..._inputs.folds import Rows
 from ..._inputs.labels import check_known_labels
 from ..._inputs.nested import is_frozen
+from ..._inputs.row_costs import RowCosts
 from ..._tensors import CPU, to_numpy
 from ...losses._comp_sum import CompSum
 from ...models._base import Blend
@@ -26,6 +28,7 @@ from ...models._objectives import RowObjective
 # With more classes, their probabilities would outnumber the confidence proper.
 _MOST_CLASSES = 100
 _LEAST_RISK = 1e-6
+_LEAST_PROBABILITY = 1e-30
 
 
 class Prediction(NamedTuple):
@@ -34,27 +37,53 @@ class Prediction(NamedTuple):
     answers: Codes
     probabilities: NDArray[np.float64]
 
-    def of_rows(self, rows: Rows) -> "Prediction":
+    def of_rows(self, rows: Rows | slice) -> "Prediction":
         """Return the prediction for some of the rows."""
         return Prediction(self.answers[rows], self.probabilities[rows])
 
-    def confidence(self, error_cost: NDArray[np.float64]) -> NDArray[np.float64]:
+    def at_costs(
+        self, row_costs: RowCosts | None, calibration: ClassCalibration
+    ) -> "Prediction":
+        """Answer anew, if each row says what each of two errors costs."""
+        if row_costs is None or row_costs.wrong.shape[1] == 1:
+            return self
+        at_stake = calibrated(calibration, self.probabilities) * row_costs.wrong
+        return self._replace(answers=at_stake.argmax(axis=1))
+
+    def confidence(
+        self, regret: NDArray[np.float64], row_costs: RowCosts | None = None
+    ) -> NDArray[np.float64]:
         """Return the columns from which a router can tell when the answer is poor.
 
         They are the expected cost of the answer as a share of the largest (with equal
         costs, the chance of an error), its log-odds, the answer's lead over the next
         class, and each class's probability.
         """
-        regret = error_cost - error_cost.diagonal()[:, None]
-        risk = (self.probabilities * regret.T[self.answers]).sum(1) / (
-            regret.max() or 1
-        )
-        chosen = self.answers[:, None] == np.arange(len(error_cost))
+        at_stake = self.probabilities
+        if row_costs is not None:
+            at_stake = at_stake * row_costs.relative().wrong
+        risk = (at_stake * regret.T[self.answers]).sum(1) / (regret.max() or 1)
+        chosen = self.answers[:, None] == np.arange(len(regret))
         lead = self.probabilities[chosen] - (self.probabilities * ~chosen).max(axis=1)
         columns = [risk, logit(risk.clip(_LEAST_RISK, 1 - _LEAST_RISK)), lead]
-        if len(error_cost) <= _MOST_CLASSES:
-            columns.append(self.probabilities)
+        if len(regret) <= _MOST_CLASSES:
+            columns.append(at_stake)
         return np.column_stack(columns)
+
+
+def calibrate(
+    probabilities: NDArray[np.float64], truth: Codes, counts: NDArray[np.float64]
+) -> ClassCalibration:
+    """Learn how far the classifier's held-out probabilities can be taken at their word."""
+    return calibrate_classes(np.log(probabilities + _LEAST_PROBABILITY), truth, counts)
+
+
+def calibrated(
+    calibration: ClassCalibration, probabilities: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return the classifier's probabilities after calibration; none of them is zero."""
+    logits = calibration.logits(np.log(probabilities + _LEAST_PROBABILITY))
+    return np.asarray(softmax(logits, axis=1) + _LEAST_PROBABILITY)
 
 
 class FirstStage(NamedTuple):

@@ -1,32 +1,38 @@
-"""The log that a router learns from, with estimates in place of missing answers."""
+"""The log that a system learns from, with estimates in place of missing answers."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from ..._fitting.cross_fit import CrossFitter
+from ..._fitting.class_calibration import ClassCalibration
+from ..._fitting.cross_fit import CrossFit, CrossFitter
 from ..._fitting.out_of_fold import export
 from ..._fitting.path import tune_briefly
 from ..._inputs.experts import MISSING, Codes
 from ..._inputs.features import Matrix
 from ..._inputs.folds import Fold, Rows, dealt_folds
-from ..._tensors import CPU, to_tensor
+from ..._inputs.row_costs import RowCosts
+from ..._inputs.weights import as_row_counts
+from ..._tensors import CPU, to_numpy, to_tensor
 from ...models import LinearModel
 from ...models._blends import blend_scores
 from ...models._objectives import RowObjective, Task
-from .first_stage import Prediction
+from .first_stage import Prediction, calibrated
+from .pooling import Table
+from .skills import Answers, Cases, fit_skills
 
-Table = NDArray[np.float64]
+Fitted = TypeVar("Fitted")
 
-# The penalty on the mean loss that draws experts and classes towards their mean.
+# The penalty on the mean loss that keeps the specialities from running off.
 _POOLING = 1e-3
+# With so many answers for each expert and class, a fit cannot flatter its own rows.
+_AMPLE_ANSWERS = 500
 #: The share of the held-out loss that the features must save to be worth using.
 WORTHWHILE = 2e-3
 _OWN_FOLDS = 5
@@ -37,17 +43,66 @@ class Log(NamedTuple):
 
     truth: Codes
     prediction: Prediction
+    calibration: ClassCalibration
     expert_answers: Codes
     features: Matrix | None
     weight: NDArray[np.float64]
     folds: Sequence[Fold]
     #: The experts who were asked on every row. A gap in their answers is a refusal.
-    always_asked: Sequence[int] = ()
+    always_asked: Sequence[int]
+    row_costs: RowCosts | None = None
 
     @property
     def answers(self) -> Codes:
         """The classifier's answers, and then each expert's."""
         return np.column_stack([self.prediction.answers, self.expert_answers])
+
+    @property
+    def counts(self) -> Table:
+        """The weights as numbers of rows."""
+        return as_row_counts(self.weight)
+
+    @property
+    def held_out(self) -> Rows:
+        """The rows that some fold holds out."""
+        return np.unique(np.concatenate([fold.test for fold in self.folds]))
+
+    def cases(self) -> Cases:
+        """Return what the first stage knows of the rows."""
+        probabilities = calibrated(self.calibration, self.prediction.probabilities)
+        return Cases(probabilities, np.zeros(self.expert_answers.shape))
+
+
+def fit_blind(
+    fit: Callable[[Table], Fitted], log: Log
+) -> tuple[Fitted, list[tuple[Fitted, Rows]]]:
+    """Fit a small model of the experts, which takes the rows' counts.
+
+    Return it, and for each held-out row one fit that can be judged on it.
+    """
+    counts = log.counts
+    whole, n_cells = (
+        fit(counts),
+        log.expert_answers.shape[1] * len(log.calibration.biases),
+    )
+    if np.sum(counts @ (log.expert_answers != MISSING)) >= _AMPLE_ANSWERS * n_cells:
+        return whole, [(whole, log.held_out)]
+    blind, is_left = [], np.ones(len(counts), dtype=bool)
+    for train, test in log.folds:
+        if len(rows := test[is_left[test]]):
+            is_left[rows] = False
+            blind.append((fit(counts * np.isin(np.arange(len(counts)), train)), rows))
+    return whole, blind
+
+
+def scores_of_all_rows(fit: CrossFit) -> Table:
+    """Return a cross-fit's scores of its own rows: held out wherever they can be."""
+    task, rows = fit.fitter.task, fit.fitter.held_out_rows
+    scores = np.zeros((len(task.weight), fit.objective.n_outputs))
+    if len(np.unique(rows)) < len(scores):
+        scores = blend_scores(fit.fold_mean(), task.X, "classes", task.device or CPU)
+    scores[rows] = to_numpy(fit.scores())
+    return scores
 
 
 def folds_within(
@@ -88,18 +143,18 @@ def errors_and_costs(
     chance = _chance_of_error(log, errors[:, 1:], seen[:, 1:], seed)
     chance = np.maximum(chance, unlogged * (1 - 1 / len(error_cost)))
     chance = np.column_stack([errors[:, 0], chance])
-    if_right, if_wrong = error_cost.diagonal(), _cost_if_wrong(log, error_cost)
+    if_right, if_wrong = error_cost.diagonal(), cost_if_wrong(log, error_cost)
     expected = chance * if_wrong[truth] + (1 - chance) * if_right[truth]
     return np.where(seen, errors, chance), np.where(seen, costs, expected)
 
 
-def _cost_if_wrong(log: Log, error_cost: Table) -> Table:
+def cost_if_wrong(log: Log, error_cost: Table) -> Table:
     """Return, for each true class, the mean cost of the experts' mistakes on it."""
     rows, experts = np.nonzero(log.expert_answers != MISSING)
     confusion = np.zeros_like(error_cost)
     cells = log.truth[rows], log.expert_answers[rows, experts]
     np.add.at(confusion, cells, log.weight[rows])
-    confusion += 1e-6 * confusion.mean()  # Where none was seen, all are alike.
+    confusion += 1e-6 * confusion.mean() or 1  # Where none was seen, all are alike.
     np.fill_diagonal(confusion, 0)
     return np.asarray((confusion * error_cost).sum(axis=1) / confusion.sum(axis=1))
 
@@ -109,50 +164,39 @@ def _chance_of_error(log: Log, errors: Table, seen: NDArray[Any], seed: int) -> 
     if np.ptp(errors[seen]) == 0:
         # Laplace's rule of succession: a few right answers do not make one infallible.
         counts = (seen & (log.weight > 0)[:, None]).sum(axis=0)
+        counts = np.where(counts, counts, counts[counts > 0].mean())
         return np.full(errors.shape, (counts * errors[seen][0] + 1) / (counts + 2))
-    logits = _pooled_logits(log, errors, seen)
-    if log.features is not None:
-        logits = _with_specialities(log, np.hstack([errors, seen, logits]), seed)
-    return np.asarray(expit(logits))
+    log_odds, fit = fit_specialities(log, seed)
+    if fit is not None:
+        log_odds += blend_scores(export(fit), log.features, "classes", CPU)
+    return np.asarray(expit(-log_odds))
 
 
-def _pooled_logits(log: Log, errors: Table, seen: NDArray[Any]) -> Table:
-    """Fit one model to all answers, so that the busy experts inform on the others.
+def fit_specialities(log: Log, seed: int) -> tuple[Table, CrossFit | None]:
+    """Return each expert's log-odds of being right, and what the features add to them.
 
-    It sees the classifier's confidence, because that is what usually decided who was
-    asked, and how hard the row turned out to be for the classifier.
+    The log-odds come from one model of all answers, so that the busy experts inform on
+    the others. It sees the classifier's confidence, because that is what usually decided
+    who was asked. The term in the features is linear, and None unless it is borne out.
     """
-    probabilities, n_experts = log.prediction.probabilities, errors.shape[1]
-    is_true = log.truth[:, None] == np.arange(probabilities.shape[1])
-    shared = sparse.csr_array(
-        np.column_stack([probabilities[is_true], probabilities.max(axis=1), is_true])
-    )
-    rows, experts = np.nonzero(seen)
-    design = sparse.hstack([shared[rows], sparse.eye_array(n_experts).tocsr()[experts]])
-    # The total weight sets the penalty, whose parameter differs between versions.
-    weight = log.weight[rows] / log.weight[rows].sum() / _POOLING
-    model = LogisticRegression(solver="newton-cholesky", tol=1e-8)
-    model.fit(design, errors[seen], sample_weight=weight)
-    common, own = np.split(model.coef_[0], [-n_experts])
-    return np.asarray((shared @ common)[:, None] + own + model.intercept_)
-
-
-def _with_specialities(log: Log, targets: Table, seed: int) -> Table:
-    """Add a linear term in the features to each expert's logit, if that is borne out."""
-    task, logits = Task(log.features, log.weight), np.hsplit(targets, 3)[2]
+    cases, answers, truth = log.cases(), log.expert_answers, log.truth[:, None]
+    skills = fit_skills(cases, log.truth, Answers.plain(answers), log.counts)
+    log_odds = skills.log_odds(cases, truth)[..., 0]
+    if log.features is None:
+        return log_odds, None
+    targets = np.hstack([answers == truth, answers != MISSING, log_odds])
+    task = Task(log.features, log.weight)
     fitter = CrossFitter(LinearModel(), task, log.folds, seed, refit=True)
-    objective = RowObjective(_loss_where_seen, targets, logits.shape[1])
+    objective = RowObjective(_loss_where_seen, targets, answers.shape[1])
     fit, rows = tune_briefly(fitter, objective), fitter.held_out_rows
-    before = objective.row_losses(to_tensor(np.zeros_like(logits[rows])), rows)
+    before = objective.row_losses(to_tensor(np.zeros_like(log_odds[rows])), rows)
     limit = (1 - WORTHWHILE) * np.average(before.numpy(), weights=log.weight[rows])
-    if fit.loss() > limit:
-        return logits
-    return logits + blend_scores(export(fit), log.features, "classes", CPU)
+    return log_odds, None if fit.loss() > limit else fit
 
 
 def _loss_where_seen(scores: Tensor, targets: Tensor) -> Tensor:
-    errors, seen, logits = targets.chunk(3, dim=1)
-    losses = binary_cross_entropy_with_logits(scores + logits, errors, reduction="none")
+    right, seen, logits = targets.chunk(3, dim=1)
+    losses = binary_cross_entropy_with_logits(scores + logits, right, reduction="none")
     # The last term does for the intercepts what the pooling does: no penalty reaches
     # them, and an expert who was right twice would count as infallible.
     return (seen * losses + _POOLING * scores.square()).sum(1)

@@ -17,8 +17,8 @@ from ...decoding._routing import (
 )
 from ...metrics._deferral import defined_mean
 
-# How far over the budget the kept models may go on the training rows, by chance.
-_BUDGET_SLACK = 0.01
+#: How far over the budget the kept models may go on the training rows, by chance.
+BUDGET_SLACK = 0.01
 # How far their share of deferred rows may always be from the report's without a warning.
 _SHARE_TOLERANCE = 0.05
 
@@ -70,8 +70,6 @@ class Referrals(NamedTuple):
     def report(self, names: list[str], price: float) -> dict[str, NDArray[Any]]:
         """Describe the rows that each action gets at a price, and then all rows."""
         action = self.action * (self.gain[:, 0] > price)
-        groups = [self.weight * (action == each) for each in range(len(names))]
-        groups.append(self.weight)
         error, cost, own_error, own_cost, logged = self.outcomes.T
         columns = {
             "accuracy": 1 - np.where(action, error, own_error),
@@ -80,14 +78,26 @@ class Referrals(NamedTuple):
             "model_cost": own_cost,
             "logged": np.where(action, logged, 1),
         }
-        return {
-            "action": np.array([*names, "system"]),
-            "share": np.array([group.sum() for group in groups]) / self.weight.sum(),
-            **{
-                name: np.array([defined_mean(values, group) for group in groups])
-                for name, values in columns.items()
-            },
-        }
+        members = action[:, None] == np.arange(len(names))
+        return describe(names, members, self.weight, columns)
+
+
+def describe(
+    names: list[str],
+    members: NDArray[np.bool_],
+    weight: NDArray[np.float64],
+    columns: dict[str, NDArray[Any]],
+) -> dict[str, NDArray[Any]]:
+    """Return the share and the columns' means for each action's rows, and for all."""
+    groups = [*(weight * members.T), weight]
+    return {
+        "action": np.array([*names, "system"]),
+        "share": np.array([group.sum() for group in groups]) / weight.sum(),
+        **{
+            name: np.array([defined_mean(values, group) for group in groups])
+            for name, values in columns.items()
+        },
+    }
 
 
 def set_price(
@@ -104,7 +114,7 @@ def set_price(
     if budget is None:
         return least
     prices = [
-        budget_price(rows.gain, rows.weight, budget + _BUDGET_SLACK) for rows in trained
+        budget_price(rows.gain, rows.weight, budget + BUDGET_SLACK) for rows in trained
     ]
     price = max(least, budget_price(held_out.gain, held_out.weight, budget), *prices)
     reported, _ = share_at_price(held_out.gain, held_out.weight, price)

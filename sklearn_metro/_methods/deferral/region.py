@@ -15,16 +15,16 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from ..._caller import warn
 from ..._fitting.cross_fit import CrossFitter
 from ..._fitting.path import tune_briefly
 from ..._inputs.experts import MISSING
 from ..._inputs.features import Matrix
 from ..._inputs.folds import Rows
-from ..._tensors import CPU, to_numpy
 from ...models import LinearModel
-from ...models._blends import blend_scores
 from ...models._objectives import RowObjective, Task
-from .log import Log, Table, side_by_side
+from .log import Log, scores_of_all_rows, side_by_side
+from .pooling import Table
 
 # A region is unlogged if it has at most this share of the answers that are its due.
 _FEW = 0.02
@@ -37,6 +37,8 @@ _DEPTH, _LEAST_SHARE = 6, 0.02
 # A tree is grown on so many rows with an answer, and as many without.
 _AMPLE_ROWS = 2500
 _LARGEST = 1e30
+# The share of the rows that may go to an expert beyond their log without a warning.
+_STRAYING = 0.05
 
 
 def unlogged_regions(log: Log, confidence: Table, seed: int) -> NDArray[np.bool_]:
@@ -44,7 +46,8 @@ def unlogged_regions(log: Log, confidence: Table, seed: int) -> NDArray[np.bool_
     seen = log.expert_answers != MISSING
     seen[:, list(log.always_asked)] = True
     unlogged = np.zeros(seen.shape, dtype=bool)
-    experts = np.flatnonzero(log.weight @ ~seen > _LEAST_SHARE * log.weight.sum())
+    has_gaps = log.weight @ ~seen > _LEAST_SHARE * log.weight.sum()
+    experts = np.flatnonzero(has_gaps & seen.any(axis=0))
     if not len(experts):
         return unlogged
     X = confidence if log.features is None else side_by_side(confidence, log.features)
@@ -65,6 +68,17 @@ def unlogged_regions(log: Log, confidence: Table, seed: int) -> NDArray[np.bool_
     return np.asarray(unlogged & ~seen)
 
 
+def warn_beyond_the_log(strays: NDArray[np.bool_], weight: Table, advice: str) -> None:
+    """Warn if experts are asked on many rows of kinds that they never saw."""
+    share = np.average(strays.any(axis=1), weights=weight)
+    if share > _STRAYING:
+        warn(
+            f"The router sends {share:.0%} of the rows to an expert whose answers were "
+            "never logged on such rows, above all to expert "
+            f"{(weight @ strays).argmax() + 1}. {advice}"
+        )
+
+
 def _same_cases(X: Matrix, truth: Rows, seed: int) -> Rows:
     """Return a number for each row, which its copies share."""
     direction = np.random.default_rng(seed).normal(size=X.shape[1])
@@ -81,12 +95,8 @@ def _n_answers(cases: Rows, weight: NDArray[np.float64]) -> float:
 def _leanings(X: Matrix, seen: NDArray[np.bool_], log: Log, seed: int) -> Table:
     """Return a linear model's log-odds that each expert was asked, on held-out rows."""
     fitter = CrossFitter(LinearModel(), Task(X, log.weight), log.folds, seed)
-    fit = tune_briefly(fitter, RowObjective(_log_loss, seen, seen.shape[1]))
-    leanings = np.zeros(seen.shape)
-    if len(np.unique(fitter.held_out_rows)) < len(seen):
-        leanings = blend_scores(fit.fold_mean(), X, "classes", CPU)
-    leanings[fitter.held_out_rows] = to_numpy(fit.scores())
-    return leanings
+    objective = RowObjective(_log_loss, seen, seen.shape[1])
+    return scores_of_all_rows(tune_briefly(fitter, objective))
 
 
 def _log_loss(scores: Tensor, targets: Tensor) -> Tensor:

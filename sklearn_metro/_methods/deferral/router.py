@@ -12,26 +12,21 @@ from scipy.special import entr, softmax
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
-from ..._caller import warn
 from ..._fitting.cross_fit import CrossFit, CrossFitter, refit_if_cheap
 from ..._fitting.out_of_fold import export
 from ..._fitting.path import continue_from, tune_briefly
 from ..._fitting.selection import Gain
 from ..._inputs.actions import Prices
-from ..._inputs.experts import MISSING
 from ..._inputs.features import Matrix
-from ..._inputs.folds import Rows
-from ..._tensors import CPU, to_numpy, to_tensor
-from ...decoding._routing import best_actions, caution_price
+from ..._inputs.row_costs import RowCosts
+from ..._tensors import to_tensor
 from ...losses._comp_sum import CompSum
 from ...losses._deferral import rewards_of
 from ...models._base import Model
-from ...models._blends import blend_scores
 from ...models._objectives import RowObjective, Task
 from .first_stage import Prediction, mean_scores
-from .log import WORTHWHILE, Log, Table, errors_and_costs, side_by_side
-from .price import Referrals
-from .region import unlogged_regions
+from .log import WORTHWHILE, Log, scores_of_all_rows, side_by_side
+from .pooling import Table
 
 # A reward for every action keeps the best router, and gives the loss a minimum even if
 # some action never pays.
@@ -40,8 +35,6 @@ _LEAST_REWARD = 1e-4
 # heavy one is for a confidence that varies more between the folds than between the rows.
 _CONFIDENCE_PENALTIES = (1e-3, 1.0)
 _LEAST_STAKE = 0.05
-# The share of the rows that may go to an expert beyond their log without a warning.
-_STRAYING = 0.05
 
 
 class Router(NamedTuple):
@@ -63,16 +56,17 @@ class Router(NamedTuple):
         self,
         prediction: Prediction,
         prices: Prices,
+        row_costs: RowCosts | None,
         features: Matrix | None,
         device: torch.device,
     ) -> Table:
         """Return the cost that each action but the first is expected to save."""
         scores = self.frozen_scores(prediction)
-        confidence = prediction.confidence(prices.error_cost)
+        confidence = prediction.confidence(prices.regret, row_costs)
         for name, members in self.parts.items():
             X = _inputs(name, confidence, features)
             scores += mean_scores(members, X, self.n_actions, device)
-        return prices.open_gains(self.gains_of(scores, confidence))
+        return self.gains_of(scores, confidence)
 
     def frozen_scores(self, prediction: Prediction) -> Table:
         """Return the part of the scores that is not learnt."""
@@ -87,49 +81,6 @@ class Router(NamedTuple):
         *coef, intercept, floor = self.stakes
         stakes = np.maximum(confidence @ coef + intercept, floor)
         return np.asarray(stakes[:, None] * (shares[:, 1:] - shares[:, :1]))
-
-
-def fit_router(
-    model: Model,
-    task: Task,
-    log: Log,
-    prices: Prices,
-    loss: CompSum,
-    setting: str,
-    router_input: str,
-    seed: int,
-) -> tuple[Router, float, Referrals]:
-    """Return the router, the least price of deferring, and the held-out rows' fate."""
-    confidence = log.prediction.confidence(prices.error_cost)
-    unlogged = unlogged_regions(log, confidence, seed)
-    errors, costs = errors_and_costs(log, prices.error_cost, unlogged, seed)
-    costs = prices.of_actions(costs)
-    task = replace(task, X=confidence, weight=log.weight)
-    search = _RouterSearch(model, task, log, costs, seed)
-    router, rows, gains = search.run(loss, setting == "score_based", router_input)
-    gains, costs, weight = prices.open_gains(gains), costs[rows], log.weight[rows]
-    errors = prices.with_abstention(errors[rows], np.nan)
-    logged = prices.with_abstention(log.answers[rows] != MISSING, True)
-    held_out = Referrals.of(gains, weight, errors, costs, logged)
-    price = caution_price(gains, costs, weight)
-    _warn_beyond_the_log(best_actions(gains - price), unlogged[rows], weight)
-    return router, price, held_out
-
-
-def _warn_beyond_the_log(
-    actions: Rows, unlogged: NDArray[np.bool_], weight: NDArray[np.float64]
-) -> None:
-    """Warn if the router cannot keep the experts to the kinds of case that they saw."""
-    experts = 1 + np.arange(unlogged.shape[1])
-    shares = weight @ (unlogged & (actions[:, None] == experts)) / weight.sum()
-    if shares.sum() > _STRAYING:
-        warn(
-            f"The router sends {shares.sum():.0%} of the rows to an expert whose answers "
-            f"were never logged on such rows, above all to expert {shares.argmax() + 1}. "
-            "report_ counts those answers as guesses. Log some answers there, mark the "
-            "rows with available, or use a router that can tell them apart, such as "
-            "MLPModel() with router_input='all'."
-        )
 
 
 def _inputs(name: str, confidence: Table, features: Any) -> Matrix:
@@ -149,7 +100,7 @@ class _Part(NamedTuple):
     scores: Table
 
 
-class _RouterSearch:
+class RouterSearch:
     """Fits a router on the confidence, and then on the features if they add to it.
 
     The second fit starts from the first one's scores, so its penalty shrinks it towards
@@ -163,7 +114,7 @@ class _RouterSearch:
     ) -> None:
         self._model, self._task, self._log, self._seed = model, task, log, seed
         self._costs, self._adds_up = costs, model._can.custom_loss
-        self._held_out = np.unique(np.concatenate([fold.test for fold in log.folds]))
+        self._held_out = log.held_out
         rewards = rewards_of(to_tensor(costs)).numpy()
         self._stakes = rewards.sum(axis=1)
         # In this unit the penalty does not depend on the unit of cost.
@@ -172,8 +123,8 @@ class _RouterSearch:
 
     def run(
         self, loss: CompSum, score_based: bool, router_input: str
-    ) -> tuple[Router, Rows, Table]:
-        """Return the router, the rows that were held out of it, and its gains there."""
+    ) -> tuple[Router, Table]:
+        """Return the router, and its gains on the rows that were held out of it."""
         confidence, rows = self._task.X, self._held_out
         router = Router(
             {}, self._fit_stakes(), loss.name, loss.q, score_based, self._costs.shape[1]
@@ -186,7 +137,7 @@ class _RouterSearch:
                 part = self._continue(part, loss, scores)
             router.parts[name] = export(part.fit).members
             scores = part.scores
-        return router, rows, router.gains_of(scores[rows], confidence[rows])
+        return router, router.gains_of(scores[rows], confidence[rows])
 
     def _choose_parts(self, frozen: Table, router_input: str) -> dict[str, _Part]:
         """Fit the logistic loss, which is convex, and decide on the inputs with it."""
@@ -233,13 +184,7 @@ class _RouterSearch:
         return RowObjective(partial(_loss_after, loss), targets, earlier.shape[1])
 
     def _part(self, fit: CrossFit, earlier: Table) -> _Part:
-        task, scores = fit.fitter.task, np.zeros_like(earlier)
-        if len(self._held_out) < len(scores):
-            scores = blend_scores(
-                fit.fold_mean(), task.X, "classes", task.device or CPU
-            )
-        scores[fit.fitter.held_out_rows] = to_numpy(fit.scores())
-        return _Part(fit, earlier + scores)
+        return _Part(fit, earlier + scores_of_all_rows(fit))
 
     def _is_better(self, challenger: _Part, holder: _Part) -> bool:
         """Say whether both the surrogate and the deferral loss fall on held-out rows.

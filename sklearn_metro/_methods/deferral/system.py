@@ -1,6 +1,6 @@
 """The fitted parts of a deferral system, put together."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,16 +8,15 @@ from numpy.typing import NDArray
 
 from ..._inputs.actions import Prices
 from ..._inputs.experts import MISSING, Codes
-from ..._tensors import row_blocks
+from ..._inputs.features import Matrix
+from ..._inputs.row_costs import RowCosts
 from ...decoding._routing import Actions, Gains, assign_actions, best_actions
 from ...metrics._deferral import Outcome
-from .experts import Experts
-from .features import FeatureReader
+from .experts import Experts, Opinions
+from .features import FeatureReader, in_blocks
 from .first_stage import FirstStage, Prediction
 from .router import Router
-
-# The router copies the features that it reads, so it reads this many at a time.
-_BLOCK_VALUES = 2**20
+from .second_stage import Anchor, in_row_costs
 
 
 class Budget(NamedTuple):
@@ -25,16 +24,6 @@ class Budget(NamedTuple):
 
     share: float | None
     least_price: float
-
-
-_PARTS: dict[str, Any] = {
-    "stage": FirstStage,
-    "panel": Experts,
-    "prices": Prices,
-    "router": Router,
-    "reader": FeatureReader,
-    "budget": Budget,
-}
 
 
 class System(NamedTuple):
@@ -47,31 +36,44 @@ class System(NamedTuple):
     reader: FeatureReader
     budget: Budget
     price: float
+    #: Release 0.1 had none.
+    anchor: Anchor | None = None
 
-    def to_state(self) -> dict[str, Any]:
-        """Return the system in plain dicts, so that a pickle names no private class."""
-        parts = {name: getattr(self, name)._asdict() for name in _PARTS}
-        return parts | {"price": self.price}
+    def gains(
+        self, X: Any, row_costs: RowCosts | None, device: torch.device
+    ) -> tuple[Codes, Gains]:
+        """Return the model's answers, and each other action's gain before any price."""
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        """Undo :meth:`to_state`."""
-        parts = {name: kind(**state[name]) for name, kind in _PARTS.items()}
-        return cls(**parts, price=state["price"])
+        def of_block(X: Any, rows: slice) -> tuple[Codes, Gains]:
+            features = self.reader(X) if "all" in self.router.parts else None
+            costs = row_costs and row_costs.of_rows(rows)
+            return self.gains_of(self.stage.predict(X, device), costs, features, device)
 
-    def gains(self, X: Any, device: torch.device) -> tuple[Prediction, Gains]:
-        """Return the model's prediction, and each other action's gain before any price."""
-        if isinstance(X, np.ndarray) and X.size > _BLOCK_VALUES and len(X) > 1:
-            blocks = row_blocks(len(X), _BLOCK_VALUES // X[0].size)
-            predictions, parts = zip(
-                *(self.gains(X[b], device) for b in blocks), strict=True
+        answers, gains = in_blocks(of_block, X)
+        return answers, gains
+
+    def gains_of(
+        self,
+        prediction: Prediction,
+        row_costs: RowCosts | None,
+        features: Matrix | None,
+        device: torch.device,
+    ) -> tuple[Codes, Gains]:
+        """Do as :meth:`gains` does, on rows that the first stage has read."""
+        prices, anchor = self.prices, self.anchor
+        if anchor is not None:
+            prediction = prediction.at_costs(row_costs, anchor.rule.calibration)
+        gains = self.router.gains(prediction, prices, row_costs, features, device)
+        if anchor is not None:
+            ruled, share = (
+                anchor.rule.gains(prediction, prices, row_costs),
+                anchor.router_weight,
             )
-            joined = (np.concatenate(part) for part in zip(*predictions, strict=True))
-            return Prediction(*joined), np.concatenate(parts)
-        prediction = self.stage.predict(X, device)
-        features = self.reader(X) if "all" in self.router.parts else None
-        gains = self.router.gains(prediction, self.prices, features, device)
-        return prediction, gains
+            gains = (
+                share * in_row_costs(gains, ruled, prices, row_costs)
+                + (1 - share) * ruled
+            )
+        return prediction.answers, prices.open_gains(gains, row_costs)
 
     def assign(self, gains: Gains, capacity: NDArray[Any]) -> Actions:
         """Return a batch's actions, with the budget as a count of rows.
@@ -87,24 +89,35 @@ class System(NamedTuple):
         return assign_actions(gains - least_price, limits, total)
 
     def answer(
-        self, X: Any, raw: Any, recorded: Codes, device: torch.device
+        self,
+        X: Any,
+        raw: Any,
+        opinions: Opinions,
+        row_costs: RowCosts | None,
+        device: torch.device,
     ) -> tuple[Actions, Codes]:
         """Return each row's action and its answer, which is missing on an abstention.
 
         Model experts get ``raw``, the features as the user gave them.
         """
-        prediction, gains = self.gains(X, device)
-        gains = gains - self.price
-        actions, answers = self.panel.consult(gains, recorded, raw, self.stage.classes)
-        table = np.column_stack([prediction.answers, answers])
+        own, gains = self.gains(X, row_costs, device)
+        actions = self.panel.consult(
+            gains - self.price, opinions, raw, self.stage.classes
+        )
+        table = np.column_stack([own, opinions.answers])
         table = self.prices.with_abstention(table, MISSING)
         return actions, table[np.arange(len(table)), actions]
 
-    def outcome(self, actions: Actions, answers: Codes, truth: NDArray[Any]) -> Outcome:
+    def outcome(
+        self, actions: Actions, answers: Codes, truth: Codes, row_costs: RowCosts | None
+    ) -> Outcome:
         """Return what the answers cost."""
         prices, abstained = self.prices, answers == MISSING
         fees = np.concatenate([[0], prices.fees, [prices.abstain_cost or 0]])
-        costs = fees[actions] + np.where(
-            abstained, 0, prices.error_cost[truth, answers]
-        )
+        costs = prices.error_cost[truth, answers]
+        if row_costs is not None:
+            costs = row_costs.of_answers(truth, prices.regret[truth, answers, None])[
+                :, 0
+            ]
+        costs = fees[actions] + np.where(abstained, 0, costs)
         return Outcome(actions, costs, np.where(abstained, np.nan, answers != truth))

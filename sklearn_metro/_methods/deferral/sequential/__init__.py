@@ -1,0 +1,1 @@
+"""Asking one expert after another, and combining their answers."""

@@ -1,0 +1,33 @@
+"""Fitted records as plain dicts, so that a pickle names no private class."""
+
+from functools import cache
+from typing import Any, TypeVar, get_args, get_type_hints
+
+Record = TypeVar("Record")
+
+
+def to_state(record: Any) -> Any:
+    """Return a named tuple, and those inside it, as dicts."""
+    if not hasattr(record, "_asdict"):
+        return record
+    return {name: to_state(value) for name, value in record._asdict().items()}
+
+
+def from_state(kind: type[Record], state: dict[str, Any]) -> Record:
+    """Undo :func:`to_state`. A field that an older format lacks takes its default."""
+    inner = {
+        name: from_state(part, state[name])
+        for name, part in _inner_records(kind).items()
+        if state.get(name) is not None
+    }
+    return kind(**state | inner)
+
+
+@cache
+def _inner_records(kind: type) -> dict[str, type]:
+    return {
+        name: option
+        for name, hint in get_type_hints(kind).items()
+        for option in (hint, *get_args(hint))
+        if hasattr(option, "_fields")
+    }
