@@ -4,9 +4,10 @@ It is an item-response model. The log-odds of a right answer add up from the exp
 true class, what the first stage made of the case, and the case's *ease*. Ease is not
 observed, and all experts face the same one, which is how they come to err together.
 An expert's confidence falls into one of a few bins, whose chances are tilted by being right
-and by the ease.
+and by the ease. Ease then has a second part that no confidence shows: some cases are traps.
 """
 
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,14 +19,13 @@ from scipy.special import log_softmax, logit, ndtri
 from ..._inputs.experts import MISSING, Codes
 from .pooling import Table, fit_pooled
 
-#: The levels that a case's ease can take, which stand for a standard normal variable.
-EASE, _MASS = hermegauss(5)
-EASE_PRIOR = _MASS / _MASS.sum()
+# The levels of the two parts of the ease, without confidences and with them.
+_LEVELS, _LEVELS_WITH_BINS = (5, 1), (4, 3)
 
 # Each parameter's prior: the shared part's mean and spread, and the own parts' spread.
 _PRIOR = [
-    (1.0, 1.0, 0.4),  # The slope on the ease.
-    *[(0.0, 1.0, 0.5), (0.0, 0.5, 0.3), (0.0, 0.5, 0.2)] * 2,  # The tilts of the bins.
+    *[(1.0, 1.0, 0.4)] * 2,  # The slopes on the ease.
+    *[(0.0, 2.0, 0.5), (0.0, 2.0, 0.4), (0.0, 3.0, 0.4)] * 2,  # The tilts of the bins.
     (1.0, 0.3, 0.1),  # The slope on the speciality.
     (0.0, 1.0, 0.3),  # The slopes on the first stage's terms.
     (0.0, 0.5, 0.05),
@@ -33,7 +33,7 @@ _PRIOR = [
     (1.0, 2.0, 1.0),  # The intercept.
 ]
 _CLASS_PRIOR = (0.0, 0.5, 0.4)
-_LOADING, _TILTS, _SPECIALITY, _TERMS = 0, slice(1, 7), 7, slice(8, 12)
+_LOADING, _TILTS, _SPECIALITY, _TERMS = slice(2), slice(2, 8), 8, slice(9, 13)
 _SUREST = 1e-3
 
 
@@ -74,11 +74,17 @@ class Answers(NamedTuple):
 
 
 class Skills(NamedTuple):
-    """Each expert's parameters, the terms' mean, and each expert's use of the bins."""
+    """The fitted model."""
 
+    #: A row of parameters for each expert.
     table: Table
+    #: The mean of the first stage's terms.
     centre: Table
+    #: The share of each expert's answers in each bin.
     bin_shares: Table
+    #: The two parts of each level of ease, and the chance of that level.
+    ease: Table
+    ease_prior: Table
 
     def log_odds(self, cases: Cases, classes: Codes) -> Table:
         """Return the log-odds of a right answer at a middling ease, were a class true.
@@ -93,24 +99,35 @@ class Skills(NamedTuple):
     @property
     def by_ease(self) -> Table:
         """What each level of ease adds to each expert's log-odds."""
-        return np.outer(self.table[:, _LOADING], EASE)
+        return np.asarray(self.table[:, _LOADING] @ self.ease.T)
 
     @property
     def bin_log_chances(self) -> Table:
         """The log-chance of each bin, as (experts, wrong or right, ease, bins)."""
         tilts = self.table[:, _TILTS].reshape(-1, 2, 3)
-        tilted = np.einsum("jrt,jteb->jreb", tilts, _tilt_terms(self.bin_shares))
+        tilted = np.einsum("jrt,jteb->jreb", tilts, self.tilt_terms)
         return np.asarray(
             log_softmax(tilted + np.log(self.bin_shares)[:, None, None], axis=-1)
         )
 
+    @property
+    def tilt_terms(self) -> Table:
+        """The terms that move and narrow the bins, as (experts, terms, ease, bins)."""
+        score = bin_scores(self.bin_shares)[:, None]
+        terms = np.broadcast_arrays(score, score * self.ease[:, :1], -(score**2) / 2)
+        return np.stack(terms, axis=1)
 
-def _tilt_terms(shares: Table) -> Table:
-    """Return the terms that move and narrow the bins: (experts, terms, ease, bins)."""
-    ranks = (shares.cumsum(axis=1) - shares / 2).clip(0.01, 0.99)
-    score = ndtri(ranks)[:, None]
-    terms = np.broadcast_arrays(score, score * EASE[:, None], -(score**2) / 2)
-    return np.stack(terms, axis=1)
+
+def bin_scores(shares: Table) -> Table:
+    """Return the normal score of the middle of each expert's bins."""
+    return np.asarray(ndtri((shares.cumsum(axis=1) - shares / 2).clip(0.01, 0.99)))
+
+
+def _ease(n_levels: tuple[int, int]) -> tuple[Table, Table]:
+    """Return a grid that stands for two standard normal variables, and its chances."""
+    (first, mass), (second, other_mass) = map(hermegauss, n_levels)
+    chances = np.outer(mass, other_mass).ravel()
+    return np.array(list(product(first, second))), chances / chances.sum()
 
 
 def fit_skills(
@@ -148,8 +165,10 @@ class SkillLikelihood:
         n_experts, n_classes = answers.classes.shape[1], cases.probabilities.shape[1]
         self._shape = n_experts, len(_PRIOR) + n_classes
         self._rows, self._experts, self._counts = rows, experts, counts
-        self._levels = np.abs(EASE) < (np.inf if together else 0.1)
+        n_levels = _LEVELS if n_bins == 1 else _LEVELS_WITH_BINS
+        self._ease = _ease(n_levels if together else (1, 1))
         self._of_rows = _members(rows, len(truth))
+        self._of_experts = _members(experts, n_experts)
 
         terms = cases.terms(truth[:, None])[rows, 0]
         self._centre = counts[rows] @ terms / (counts[rows].sum() or 1)
@@ -178,41 +197,39 @@ class SkillLikelihood:
 
     def skills(self, table: Table) -> Skills:
         """Return the model that has these parameters."""
-        return Skills(table, self._centre, self._bin_shares)
+        return Skills(table, self._centre, self._bin_shares, *self._ease)
 
     def curvature(self) -> Table:
         """Return a rough size of each parameter's second derivative."""
         weight = self._counts[self._rows]
         curvature = (0.15 * weight @ self._design.power(2)).reshape(self._shape)
         intercept = curvature[:, [_TERMS.stop - 1]]
-        curvature[:, [_LOADING]], curvature[:, _TILTS] = intercept / 2, 2 * intercept
+        curvature[:, _LOADING], curvature[:, _TILTS] = intercept / 2, 2 * intercept
         return np.asarray(curvature)
 
     def __call__(self, table: Table) -> tuple[float, Table]:
         """Return the log-likelihood and its gradient."""
-        skills, levels = self.skills(table), self._levels
+        skills = self.skills(table)
         log_odds = (self._design @ table.ravel())[:, None]
-        log_odds = log_odds + skills.by_ease[:, levels][self._experts]
+        log_odds = log_odds + skills.by_ease[self._experts]
         chance = 1 / (1 + np.exp(-(self._sign * log_odds).clip(-500, 500)))
         by_answer = np.log(chance)
         if self._has_bins:
-            of_bins = skills.bin_log_chances[:, :, levels]
+            of_bins = skills.bin_log_chances
             padded = np.pad(of_bins, [(0, 0)] * 3 + [(0, 1)]).swapaxes(2, 3)
-            by_answer += padded.reshape(-1, levels.sum())[self._cells]
-        by_row = self._of_rows @ by_answer + np.log(EASE_PRIOR[levels])
+            by_answer += padded.reshape(-1, len(skills.ease))[self._cells]
+        by_row = self._of_rows @ by_answer + np.log(skills.ease_prior)
         value, posterior = mixture(by_row, self._counts)
 
         weight = posterior[self._rows]
         residual = weight * self._sign * (1 - chance)
         gradient = (residual.sum(axis=1) @ self._design).reshape(self._shape)
-        along = residual @ EASE[levels]
-        gradient[:, _LOADING] = np.bincount(self._experts, along, len(table))
+        gradient[:, _LOADING] = self._of_experts @ residual @ skills.ease
         if self._has_bins:
             seen = (self._of_cells @ weight).reshape(padded.shape)
             seen = seen.swapaxes(2, 3)[..., :-1]
             excess = seen - seen.sum(axis=-1, keepdims=True) * np.exp(of_bins)
-            terms = _tilt_terms(self._bin_shares)[:, :, levels]
-            slopes = np.einsum("jreb,jteb->jrt", excess, terms)
+            slopes = np.einsum("jreb,jteb->jrt", excess, skills.tilt_terms)
             gradient[:, _TILTS] = slopes.reshape(len(table), 6)
         return value, gradient
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from ...._inputs.experts import MISSING, Codes
 from ..pooling import Table
-from ..skills import EASE_PRIOR, Answers, Cases, Skills
+from ..skills import Answers, Cases, Skills
 from .lures import Lures
 
 # No answer is so certain that another could not contradict it.
@@ -42,7 +42,7 @@ class Belief(NamedTuple):
         log_odds = log_odds[..., None] + skills.by_ease[:, None]
         belief = cls(
             cases.probabilities.copy(),
-            np.tile(EASE_PRIOR, (n_rows, n_classes, 1)),
+            np.tile(skills.ease_prior, (n_rows, n_classes, 1)),
             lures.prior(cases.probabilities),
             np.arange(n_rows),
             expit(log_odds.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)),
@@ -75,7 +75,7 @@ class Belief(NamedTuple):
         ease = self.ease[rows] * np.where(
             is_given[..., None], right * of_bin[:, 1:], (1 - right) * of_bin[:, :1]
         )
-        pull = self.lures.pull[experts, None]
+        pull = self.lures.pull[experts, bins, None]
         # If the answer is right, it says nothing of the lure.
         slip = np.where(is_given, 1, (1 - pull) * self.lures.slips[experts, :, given])
         lure = self.lure[rows] * (slip[..., None] + (pull * is_given)[:, None])
@@ -93,9 +93,10 @@ class Belief(NamedTuple):
         ease = self.ease[rows]
         right = ease * self.right[self.case[rows], experts]
         if_wrong = (ease - right) @ self.bins[experts, 0]
-        pull = self.lures.pull[experts, None, None]
-        wrong = pull * self.lure[rows] + (1 - pull) * self.lures.slips[experts]
-        chances = if_wrong[..., None] * wrong[:, :, None]
+        pull = self.lures.pull[experts, None, :-1, None]
+        slips = self.lures.slips[experts, :, None]
+        chances = pull * (self.lure[rows, :, None] - slips) + slips
+        chances *= if_wrong[..., None]
         each = np.arange(self.classes.shape[1])
         chances[:, each, :, each] = (right @ self.bins[experts, 1]).swapaxes(0, 1)
         return np.asarray(chances)

@@ -2,7 +2,8 @@
 
 Each case has a *lure*: one wrong class that tempts all the experts, and that is not
 observed. A wrong answer is either the lure or a slip of the expert's own. So two experts
-who agree on an answer prove less than two independent ones would.
+who agree on an answer prove less than two independent ones would. The surer a wrong answer
+was, the likelier it is to be the lure.
 """
 
 from typing import NamedTuple
@@ -12,10 +13,11 @@ from scipy.special import expit, log_softmax
 
 from ...._inputs.experts import MISSING, Codes
 from ..pooling import Table, fit_pooled
-from ..skills import mixture
+from ..skills import Answers, bin_scores, mixture
 
-# The priors of the log-odds of taking the lure, and of the first stage's exponent.
-_PRIOR = [(0.0, 1.5, 1.0), (0.5, 0.5, 1e-3)]
+# The priors of the log-odds of taking the lure, of their slope on the confidence, and of
+# the first stage's exponent, which all experts share.
+_PRIOR = [(0.0, 1.5, 1.0), (0.5, 1.0, 0.2), (0.5, 0.5, 1e-3)]
 # So many imagined mistakes for each wrong class draw all the experts' confusions towards
 # even ones, and each expert's towards those of all.
 _EVEN_MISTAKES, _POOLED_MISTAKES = 2.0, 5.0
@@ -26,7 +28,8 @@ class Lures(NamedTuple):
 
     pooled: Table
     slips: Table
-    #: For each expert, the share of the wrong answers that are the lure.
+    #: The share of the wrong answers that are the lure, for each expert and bin of
+    #: confidence. A last column is for answers that have none.
     pull: Table
     #: How far the lure is a class that the first stage finds likely too.
     exponent: float
@@ -38,16 +41,17 @@ class Lures(NamedTuple):
 
 
 def fit_lures(
-    probabilities: Table, truth: Codes, answers: Codes, counts: Table
+    probabilities: Table, truth: Codes, answers: Answers, counts: Table, bin_shares: Table
 ) -> Lures:
     """Fit the model to the wrong answers, on rows that have these ``counts``."""
-    wrong = (answers != MISSING) & (answers != truth[:, None])
+    wrong = (answers.classes != MISSING) & (answers.classes != truth[:, None])
     kept = wrong.any(axis=1) & (counts > 0)
     probabilities, truth, counts = probabilities[kept], truth[kept], counts[kept]
     rows, experts = np.nonzero(wrong[kept])
-    given, n_classes = answers[kept][rows, experts], probabilities.shape[1]
+    given, bins = (part[kept][rows, experts] for part in answers)
+    scores, n_classes = np.pad(bin_scores(bin_shares), [(0, 0), (0, 1)]), probabilities.shape[1]
 
-    confusions = np.zeros((answers.shape[1], n_classes, n_classes))
+    confusions = np.zeros((len(scores), n_classes, n_classes))
     np.add.at(confusions, (experts, truth[rows], given), counts[rows])
     pooled = confusions.sum(axis=0) + _EVEN_MISTAKES * (1 - np.eye(n_classes))
     pooled /= pooled.sum(axis=1, keepdims=True)
@@ -55,11 +59,12 @@ def fit_lures(
     slips /= slips.sum(axis=2, keepdims=True)
 
     likelihood = LureLikelihood(
-        pooled[truth], probabilities, counts, rows, experts, given
+        pooled[truth], probabilities, counts, rows, experts, given, scores[experts, bins]
     )
-    curvature = 0.1 * confusions.sum(axis=(1, 2))[:, None] * [1, 3]
-    log_odds, exponents = fit_pooled(likelihood, _PRIOR, curvature).T
-    return Lures(pooled, slips, expit(log_odds), float(exponents[:1].sum()))
+    curvature = 0.1 * confusions.sum(axis=(1, 2))[:, None] * [1, 1, 3]
+    table = fit_pooled(likelihood, _PRIOR, curvature)
+    exponent = table[:, 2].mean() if len(table) else 0.0
+    return Lures(pooled, slips, expit(table[:, :1] + table[:, 1:2] * scores), float(exponent))
 
 
 class LureLikelihood(NamedTuple):
@@ -72,21 +77,20 @@ class LureLikelihood(NamedTuple):
     pooled: Table
     probabilities: Table
     counts: Table
-    #: Each wrong answer's row, expert and class.
+    #: Each wrong answer's row, expert, class, and the normal score of its confidence.
     rows: Codes
     experts: Codes
     given: Codes
+    sure: Table
 
     def __call__(self, table: Table) -> tuple[float, Table]:
         """Return the log-likelihood and its gradient."""
         rows, given, counts = self.rows, self.given, self.counts
-        pull, log_p = (
-            expit(table[self.experts, 0].clip(-30, 30)),
-            np.log(self.probabilities),
-        )
+        log_odds = table[self.experts, 0] + table[self.experts, 1] * self.sure
+        pull, log_p = expit(log_odds.clip(-30, 30)), np.log(self.probabilities)
         with np.errstate(divide="ignore"):  # The true class is no lure.
             prior = log_softmax(
-                np.log(self.pooled) + table[:, 1].mean() * log_p, axis=1
+                np.log(self.pooled) + table[:, 2].mean() * log_p, axis=1
             )
         slip = (1 - pull) * self.pooled[rows, given]
         log_joint = prior.copy()
@@ -97,6 +101,7 @@ class LureLikelihood(NamedTuple):
         gradient = np.empty_like(table)
         excess = lured - counts[rows] * pull
         gradient[:, 0] = np.bincount(self.experts, excess, len(table))
+        gradient[:, 1] = np.bincount(self.experts, excess * self.sure, len(table))
         excess = posterior - counts[:, None] * np.exp(prior)
-        gradient[:, 1] = np.vdot(excess, log_p) / len(table)
+        gradient[:, 2] = np.vdot(excess, log_p) / len(table)
         return value + counts[rows] @ np.log(slip), gradient

@@ -30,7 +30,7 @@ def fit_policy(
         skills = fit_skills(
             cases, log.truth, answers, counts, n_bins=n_bins, together=True
         )
-        lures = fit_lures(cases.probabilities, log.truth, answers.classes, counts)
+        lures = fit_lures(cases.probabilities, log.truth, answers, counts, skills.bin_shares)
         return Policy(skills, lures, prices, max_consultations)
 
     policy, blind = fit_blind(fit_on, log)
