@@ -3,6 +3,8 @@
 import gzip
 import json
 import pickle
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,12 @@ from sklearn_crfsuite import CRF
 
 from benchmarks.common import cpu_seconds
 
-LAYERS = {"conll2000": "chunk", "ud_cs_cltt": "morph", "ud_hu_szeged": "morph"}
+LAYERS = {
+    "conll2000": "chunk",
+    "ud_cs_cltt": "morph",
+    "ud_hu_szeged": "morph",
+    "wnut17": "ner",
+}
 
 Corpus = tuple[list[list[dict[str, Any]]], list[list[str]]]
 
@@ -31,13 +38,31 @@ def features(words: list[str]) -> list[dict[str, Any]]:
     ]
 
 
-def read(folder: Path, name: str, split: str) -> Corpus:
+def shape(word: str) -> str:
+    """Return a word's runs of capitals, small letters and digits: "Xx0" for "Win10"."""
+    return re.sub("[0-9]+", "0", re.sub("[A-Z]+", "X", re.sub("[a-z]+", "x", word)))
+
+
+def entity_features(words: list[str]) -> list[dict[str, Any]]:
+    """Add each word's prefixes, and the shapes of the word and its neighbours."""
+    shapes = ["<s>", *map(shape, words), "</s>"]
+    return [
+        token
+        | {f"prefix{n}": token["word"][:n] for n in (2, 3)}
+        | {f"shape{n - 1}": shapes[i + n] for n in (0, 1, 2)}
+        for i, token in enumerate(features(words))
+    ]
+
+
+def read(
+    folder: Path, name: str, split: str, describe: Callable[..., Any] = features
+) -> Corpus:
     """Return the features and tags of one split of a corpus."""
     with gzip.open(
         folder / "sequence" / f"{name}.jsonl.gz", "rt", encoding="utf-8"
     ) as f:
         rows = [row for row in map(json.loads, f) if row["split"] == split]
-    return [features(row["tokens"]) for row in rows], [
+    return [describe(row["tokens"]) for row in rows], [
         row[LAYERS[name]] for row in rows
     ]
 

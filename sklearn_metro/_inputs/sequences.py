@@ -151,6 +151,12 @@ def check_tags(y: Any, lengths: Rows) -> NDArray[Any]:
     return check_labels([tag for sequence in sequences for tag in sequence])
 
 
+def encode_tags(tags: NDArray[Any], classes: list[Any]) -> Rows:
+    """Return the index of each tag among the classes."""
+    index = {tag: i for i, tag in enumerate(classes)}
+    return np.array([index[tag] for tag in tags.tolist()], dtype=np.intp)
+
+
 def stack_tokens(owner: BaseEstimator, sequences: Sequence[Any], *, reset: bool) -> Any:
     """Return the rows of arrays, frames or sparse matrices as one, its values unchecked.
 

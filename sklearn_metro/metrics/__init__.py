@@ -3,6 +3,7 @@
 from ._at_k_scores import at_k_score, at_k_scorer
 from ._costs import CostMatrix
 from ._deferral import deferral_scorer
+from ._entities import entity_f1_scorer
 from ._linear_fractional import (
     BalancedAccuracy,
     FBeta,
@@ -35,6 +36,7 @@ __all__ = [
     "at_k_score",
     "at_k_scorer",
     "deferral_scorer",
+    "entity_f1_scorer",
     "fbeta_scorer",
     "jaccard_scorer",
     "metric_score",
