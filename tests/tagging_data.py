@@ -1,5 +1,6 @@
 """Small tagging problems, and chains to check by enumeration."""
 
+import re
 from itertools import pairwise, product
 
 import numpy as np
@@ -26,6 +27,43 @@ def tagging(n_sequences=40, n_tags=4, *, dicts=True, seed=0):
             X.append(np.column_stack([np.eye(n_tags + 1)[words], noise]))
         y.append([f"t{tag}" for tag in tags])
     return X, y
+
+
+def named_entities(n_sequences=60, *, scheme="BIO", hidden=0.0, seed=0):
+    """Return X and y: plain words, among which are entities of one to three tokens.
+
+    An entity's words tell its type, but not their place in it. With probability ``hidden``
+    it follows the word "cue" and looks plain, as does a plain word, a little more often.
+    """
+    rng = np.random.default_rng(seed)
+    X, y = [], []
+    for n_parts in rng.integers(1, 4, n_sequences):
+        words, tags = [], []
+        for _ in range(n_parts):
+            kind, size = str(rng.choice(["LOC", "PER"])), rng.integers(1, 4)
+            if rng.random() < hidden:
+                words += ["cue", "vague"]
+                tags += ["O", "O" if rng.random() < 0.6 else "B-PER"]
+            else:
+                words += [kind.lower()] * size
+                tags += [f"B-{kind}"] + [f"I-{kind}"] * (size - 1)
+            if scheme == "BIOES" and tags[-1] != "O":
+                tags[-1] = {"B": "S", "I": "E"}[tags[-1][0]] + tags[-1][1:]
+            n_plain = rng.integers(1, 3)
+            words, tags = words + ["plain"] * n_plain, tags + ["O"] * n_plain
+        X.append([{"word": word} for word in words])
+        y.append(tags)
+    return X, y
+
+
+def is_valid(tags, scheme):
+    """Say whether a chain of tags is valid in a scheme, by a regular expression."""
+    entity = {
+        "BIO": r"B-(\w+) (I-\2 )*",
+        "BIOES": r"S-\w+ |B-(\w+) (I-\2 )*E-\2 ",
+    }
+    text = "".join(f"{tag} " for tag in tags)
+    return bool(re.fullmatch(f"(O |{entity[scheme]})*", text))
 
 
 def random_chains(scale=1.0):

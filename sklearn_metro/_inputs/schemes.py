@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from .._tensors import to_tensor
 from .folds import Rows
 
 Flags = NDArray[np.bool_]
@@ -65,6 +68,19 @@ class Scheme(NamedTuple):
         is_same = self.types[before] == self.types[after]
         return np.asarray(self.among("BI")[before] & self.among("IE")[after] & is_same)
 
+    def restrict(
+        self, scores: Tensor, transitions: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return padded scores and transitions that give invalid chains ``-inf``."""
+        start, end, follow = (
+            to_tensor(flags, device=mask.device)
+            for flags in (self.may_start, self.may_end, self.may_follow)
+        )
+        places = torch.arange(mask.shape[1], device=mask.device)[:, None]
+        is_last = places == mask.sum(1)[:, None, None] - 1
+        allowed = (start | (places > 0)) & (end | ~is_last)
+        return scores.where(allowed, -torch.inf), transitions.where(follow, -torch.inf)
+
     def entities(self, tags: Rows, lengths: Rows) -> tuple[Rows, Rows]:
         """Return each entity's first and last token, given the tags of all sequences.
 
@@ -74,7 +90,9 @@ class Scheme(NamedTuple):
         joined[1:-1] = self.joined(tags[:-1], tags[1:])
         joined[lengths.cumsum()] = False
         inside = ~self.among("O")[tags]
-        return np.flatnonzero(inside & ~joined[:-1]), np.flatnonzero(inside & ~joined[1:])
+        return np.flatnonzero(inside & ~joined[:-1]), np.flatnonzero(
+            inside & ~joined[1:]
+        )
 
 
 def check_scheme(classes: Sequence[Any], tags: Rows, lengths: Rows) -> Scheme:

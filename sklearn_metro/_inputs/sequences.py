@@ -21,8 +21,9 @@ from .weights import check_length, count_rows
 
 
 class Layout(NamedTuple):
-    """Where the tokens of some sequences lie among all tokens, and once padded."""
+    """Some sequences, and where their tokens lie among all tokens, and once padded."""
 
+    rows: Rows
     tokens: Rows
     slots: Tensor
     mask: Tensor
@@ -56,7 +57,7 @@ class Sequences(NamedTuple):
         tokens = first + np.arange((stop - first).max())
         mask = tokens < stop
         slots = to_tensor(np.flatnonzero(mask), device=device)
-        return Layout(tokens[mask], slots, to_tensor(mask, device=device))
+        return Layout(rows, tokens[mask], slots, to_tensor(mask, device=device))
 
     def batches(self, rows: Rows, size: int) -> list[Rows]:
         """Group sequences of like length, up to ``size`` tokens with the padding.
@@ -86,6 +87,11 @@ class Corpus(NamedTuple):
     def token_weight(self) -> NDArray[np.float64]:
         """Each token's weight, which is that of its sequence."""
         return self.weight.repeat(self.sequences.lengths)
+
+    def only(self, rows: Rows) -> "Corpus":
+        """Return the corpus in which only these sequences have weight."""
+        times = np.bincount(rows, minlength=len(self.weight))
+        return self._replace(weight=self.weight * times)
 
     def merge_repeats(self) -> "Corpus":
         """Give the first of equal sequences the weight of them all.

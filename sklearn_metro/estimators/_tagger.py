@@ -1,5 +1,6 @@
 """SequenceTagger."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -8,46 +9,57 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._caller import isolated
-from .._chain import best_chain
 from .._compat import Interval, StrOptions
 from .._fitting import progress
 from .._inputs.cv import make_folds
-from .._inputs.folds import Rows, slights_rows
+from .._inputs.folds import Fold, Rows, slights_rows
 from .._inputs.labels import distinct_labels
+from .._inputs.schemes import Scheme, check_scheme
 from .._inputs.seeds import RandomStateLike
 from .._inputs.sequences import (
     Corpus,
     Sequences,
     check_sequences,
     check_tags,
+    encode_tags,
     stack_tokens,
 )
 from .._inputs.token_features import holds_named_features, vectorize
 from .._inputs.weights import check_sample_weight
-from .._tensors import CPU, DeviceLike, take, to_numpy, to_tensor
+from .._methods.tagging import best_tags, marginals, tune_bonus
+from .._tensors import CPU, DeviceLike
 from ..losses import LinearCore
 from ..losses._names import loss_name
-from ..models._base import Blend, Model
-from ..models._blends import blend_scores
+from ..metrics._entities import entity_f1
+from ..models._base import Model
 from ..models._objectives import Task
 from ..models._resolve import resolve_model
 from ..models._tagging._linear import fit_linear
 from ..models._tagging._network import fit_networks
-from ..models._tagging._objective import chain_loss
+from ..models._tagging._objective import ChainLoss, FittedChain, chain_loss
 from ..models._values import sound_task
 from ._base import SHARED_CONSTRAINTS, ModelEstimator, atomic_fit
 
-# Up to this many tags the exact CRF is worth its few times the sampled loss's cost.
-_MOST_CRF_TAGS = 200
-# How many token scores are decoded at a time.
-_BLOCK_SCORES = 2**20
+# The CRF is more accurate than the sampled loss. It is worth its cost up to this many
+# tags, and up to this many tokens times pairs of tags, which take a few minutes.
+_FEW_TAGS, _MOST_CRF_WORK = 200, 1e11
+
+
+def _has_marginals(tagger: "SequenceTagger") -> bool:
+    loss = getattr(tagger, "loss_", tagger.loss)
+    if loss not in ("auto", "crf"):
+        raise AttributeError(
+            f"The loss {loss!r} gives no probabilities. Fit with loss='crf'."
+        )
+    return True
 
 
 class SequenceTagger(ModelEstimator):
-    """A linear-chain tagger that stays quick to train with hundreds of tags.
+    """A linear-chain tagger for the accuracy of tags, or for the F1 of entities.
 
     A chain of tags scores the sum of its tokens' scores, which the model gives, and of a
     learnt transition for each two tags in a row. Viterbi predicts the best chain. X and
@@ -66,15 +78,17 @@ class SequenceTagger(ModelEstimator):
         "crf" is the likelihood of a conditional random field and "hinge" the loss of a
         structured SVM; for both, a token costs the square of the number of tags.
         "linear_core" compares each token's true tag with a few drawn ones, between its
-        true neighbours (:func:`~sklearn_metro.losses.single_site_loss`). "auto" is "crf"
-        for up to 200 tags, and "linear_core" beyond.
+        true neighbours (:func:`~sklearn_metro.losses.single_site_loss`). "auto" is "crf",
+        the most accurate, unless that would take many minutes: it is "linear_core" if
+        there are over 200 tags, and the tokens times the squared tags exceed ``1e11``.
     n_negatives : int, default=12
         How many tags Linear-Core draws for a token in each epoch. If there are no more
         wrong tags than this, it takes them all.
     cv : int, float, splitter or iterable of (train, test), default=0.1
-        The sequences on which a network stops early: a share to hold out once, a number
-        of folds, or the folds themselves. The folds' networks are
-        :ref:`averaged or refitted <refit>`. A linear model holds nothing out.
+        The sequences on which "entity_f1" is tuned and a network stops early: a share to
+        hold out once, a number of folds, or the folds themselves. The folds' networks are
+        :ref:`averaged or refitted <refit>`. The linear model that predicts is always
+        trained on all sequences.
     device : str or torch.device, default=None
         Where to train and decode: None for the CPU, "cuda", "mps" or "auto".
     random_state : int or RandomState, default=None
@@ -82,7 +96,11 @@ class SequenceTagger(ModelEstimator):
     n_jobs : int, default=None
         How many networks are fitted at once.
     verbose : int, default=0
-        If positive, print how long the fit took.
+        If positive, print how long each step of the fit took.
+    metric : {"accuracy", "entity_f1"}, default="accuracy"
+        What :meth:`score` returns: the share of right tags, or the F1 of whole entities.
+        "entity_f1" needs tags in the BIO or the BIOES scheme, and tunes how readily an
+        entity is predicted.
 
     Attributes
     ----------
@@ -97,6 +115,14 @@ class SequenceTagger(ModelEstimator):
         The fitted model, if there is just one.
     transitions_ : ndarray of shape (n_tags, n_tags)
         The score of the column's tag following the row's.
+    scheme_ : {"BIO", "BIOES"} or None
+        The scheme that the training tags follow, if any. Every predicted chain is valid
+        in it.
+    entity_bonus_ : float
+        What each entity adds to the score of a chain in :meth:`predict`; 0 for "accuracy".
+    held_out_score_ : float
+        The entity F1 of the held-out sequences, which tuning on them flatters; NaN for
+        "accuracy".
     vocabulary_ : dict or None
         The models' column for each name of a feature, such as ``"word:the"``; None if
         the tokens were rows of numbers.
@@ -111,6 +137,7 @@ class SequenceTagger(ModelEstimator):
 
     See Also
     --------
+    sklearn_metro.metrics.entity_f1_scorer : The F1 of entities, for any tagger.
     sklearn_metro.decoding.viterbi : The decoder, for scores from elsewhere.
 
     References
@@ -137,9 +164,11 @@ class SequenceTagger(ModelEstimator):
         **SHARED_CONSTRAINTS,
         "loss": [StrOptions({"auto", "linear_core", "crf", "hinge"}), LinearCore],
         "n_negatives": [Interval(Integral, 1, None, closed="left")],
+        "metric": [StrOptions({"accuracy", "entity_f1"})],
     }
 
     vocabulary_: dict[str, int] | None
+    scheme_: str | None
 
     def __init__(
         self,
@@ -152,6 +181,7 @@ class SequenceTagger(ModelEstimator):
         random_state: RandomStateLike = None,
         n_jobs: int | None = None,
         verbose: int = 0,
+        metric: str = "accuracy",
     ) -> None:
         self.estimator = estimator
         self.loss = loss
@@ -161,6 +191,7 @@ class SequenceTagger(ModelEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.metric = metric
 
     @atomic_fit
     def fit(
@@ -171,7 +202,7 @@ class SequenceTagger(ModelEstimator):
         *,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Learn the token scores and the transitions.
+        """Learn the token scores and the transitions, and tune them for the metric.
 
         Parameters
         ----------
@@ -191,7 +222,6 @@ class SequenceTagger(ModelEstimator):
             The fitted tagger. If fitting fails, it is left as it was.
         """
         model: Any = resolve_model(self.estimator)
-        seed = self._seed
         if not model._can.chains:
             raise TypeError(
                 "A tagger trains its token scores together with the transitions, which "
@@ -201,29 +231,22 @@ class SequenceTagger(ModelEstimator):
         device = self._check_model(model, sample_weight) or CPU
         corpus = self._corpus(X, y, sample_weight, model)
         folds = make_folds(
-            self._cv, None, None, corpus.weight, groups=groups, seed=seed
+            self._cv, None, None, corpus.weight, groups=groups, seed=self._seed
         )
-        chosen = self.loss
-        if chosen == "auto":
-            chosen = "crf" if corpus.n_tags <= _MOST_CRF_TAGS else "linear_core"
+        chosen = _automatic_loss(corpus) if self.loss == "auto" else self.loss
         self.loss_ = chosen if isinstance(chosen, str) else loss_name(chosen)
         loss = chain_loss(chosen, self.n_negatives, corpus)
+        entities = self._scheme() if self.metric == "entity_f1" else None
         with progress.step("fit"):
-            if model._can.linear:
-                fitted = fit_linear(model, corpus, loss, seed=seed, device=device)
-            else:
-                refit = bool(self._refit(model)) and slights_rows(folds, corpus.weight)
-                fitted = fit_networks(
-                    model,
-                    corpus,
-                    loss,
-                    folds,
-                    seed=seed,
-                    device=device,
-                    n_jobs=self.n_jobs,
-                    refit=refit,
+            chain, of_folds = self._train(model, corpus, loss, folds, entities, device)
+        self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = chain
+        self.entity_bonus_, self.held_out_score_ = 0.0, np.nan
+        if entities is not None:
+            with progress.step("tune"):
+                held_out = zip(of_folds, (fold.test for fold in folds), strict=True)
+                self.entity_bonus_, self.held_out_score_ = tune_bonus(
+                    held_out, corpus, entities, device
                 )
-        self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = fitted
         return self
 
     @isolated
@@ -242,16 +265,39 @@ class SequenceTagger(ModelEstimator):
         """
         check_is_fitted(self, "transitions_")
         sequences, lengths = check_sequences(X, "X")
-        tags = self._decode(sequences, lengths).tolist()
-        lists = (
-            tags[stop - length : stop]
-            for stop, length in zip(lengths.cumsum(), lengths, strict=True)
-        )
-        return np.fromiter(lists, dtype=object, count=len(lengths))
+        return _by_sequence(self._decode(sequences, lengths).tolist(), lengths)
+
+    @available_if(_has_marginals)
+    @isolated
+    def predict_marginals(self, X: Any) -> NDArray[np.object_]:
+        """Return the probability of each tag of each token, if the loss is the CRF's.
+
+        Only chains that are valid in ``scheme_`` have probability, and ``entity_bonus_``
+        has no part in it. So :meth:`predict` need not give each token its likeliest tag.
+
+        Parameters
+        ----------
+        X : list of sequences
+            As in :meth:`predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_sequences,)
+            For each sequence an array of shape (n_tokens, n_tags), whose columns are in
+            the order of ``classes_``.
+        """
+        check_is_fitted(self, "transitions_")
+        sequences, lengths = check_sequences(X, "X")
+        shares = np.empty((0, len(self.classes_)))
+        if lengths.any():
+            tokens = self._tokens(sequences, lengths, self.estimators_[0], reset=False)
+            device = self._prediction_device()
+            shares = marginals(self._chain(), tokens, self._scheme(), device)
+        return _by_sequence(shares, lengths)
 
     @isolated
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """Return the share of tokens that are tagged correctly.
+        """Return the ``metric`` of the predicted tags.
 
         Parameters
         ----------
@@ -260,14 +306,18 @@ class SequenceTagger(ModelEstimator):
         y : list of lists
             Their true tags. One that was not seen in :meth:`fit` counts as an error.
         sample_weight : array-like of shape (n_sequences,), default=None
-            Non-negative weights, each of which goes to every token of its sequence.
+            Non-negative weights, each of which goes to every token or entity of its
+            sequence.
 
         Returns
         -------
         float
-            The token accuracy.
+            The share of tokens that are tagged correctly, or the F1 of the entities as
+            :func:`~sklearn_metro.metrics.entity_f1_scorer` measures it.
         """
         check_is_fitted(self, "transitions_")
+        if self.metric == "entity_f1":
+            return entity_f1(y, self.predict(X), sample_weight)
         sequences, lengths = check_sequences(X, "X")
         weight = _check_weight(sample_weight, lengths).repeat(lengths)
         tags = check_tags(y, lengths)
@@ -288,8 +338,13 @@ class SequenceTagger(ModelEstimator):
                 "weight. Training needs two at least."
             )
         self.classes_ = np.array(classes)
-        index = {tag: i for i, tag in enumerate(classes)}
-        codes = np.array([index[tag] for tag in tags.tolist()], dtype=np.intp)
+        codes = encode_tags(tags, classes)
+        try:
+            self.scheme_ = check_scheme(classes, codes, lengths * (weight > 0)).name
+        except ValueError:
+            if self.metric == "entity_f1":
+                raise
+            self.scheme_ = None
         kept: list[Any] = [
             s if w else [] for s, w in zip(sequences, weight, strict=True)
         ]
@@ -318,29 +373,49 @@ class SequenceTagger(ModelEstimator):
             self.n_features_in_ = X.shape[1]
         return Sequences.of(model._check_features(model, X, reset=reset), lengths)
 
+    def _train(
+        self,
+        model: Any,
+        corpus: Corpus,
+        loss: ChainLoss,
+        folds: list[Fold],
+        entities: Scheme | None,
+        device: torch.device,
+    ) -> tuple[FittedChain, Iterable[FittedChain]]:
+        """Return the chain to keep, and each fold's; linear ones are fitted on demand."""
+        common: dict[str, Any] = {"seed": self._seed, "device": device}
+        if model._can.linear:
+            return fit_linear(model, corpus, loss, **common), (
+                fit_linear(model, corpus.only(fold.train), loss, **common)
+                for fold in folds
+            )
+        refit = bool(self._refit(model)) and slights_rows(folds, corpus.weight)
+        options = {"n_jobs": self.n_jobs, "refit": refit, "entities": entities}
+        return fit_networks(model, corpus, loss, folds, **common, **options)
+
+    def _chain(self) -> FittedChain:
+        return FittedChain(
+            self.estimators_, self.transitions_, self.alpha_, self.n_iter_
+        )
+
+    def _scheme(self) -> Scheme | None:
+        return None if self.scheme_ is None else Scheme.of(self.classes_.tolist())
+
     def _decode(self, sequences: list[Any], lengths: Rows) -> NDArray[Any]:
         """Return the predicted tags of all tokens, one sequence after another."""
         if not lengths.any():
             return self.classes_[:0]
-        members, n_tags = self.estimators_, len(self.classes_)
-        tokens = self._tokens(sequences, lengths, members[0], reset=False)
-        blend = Blend.mean(members, n_tags)
+        tokens = self._tokens(sequences, lengths, self.estimators_[0], reset=False)
         device = self._prediction_device()
-        transitions = to_tensor(self.transitions_, torch.float32, device)
-        codes = np.empty(lengths.sum(), dtype=np.intp)
-        for rows in tokens.batches(np.arange(len(lengths)), _BLOCK_SCORES // n_tags):
-            layout = tokens.layout(rows, device)
-            scores = blend_scores(blend, tokens.X[layout.tokens], "classes", device)
-            best = scores.max(axis=1, keepdims=True)
-            if not np.isfinite(best).all():
-                raise ValueError(
-                    "The model gave infinite scores. Check X for values far outside those "
-                    "of training."
-                )
-            padded = layout.pad(to_tensor(scores - best, torch.float32, device))
-            tags = best_chain(padded, transitions, layout.mask)
-            codes[layout.tokens] = to_numpy(take(tags, layout.slots))
+        codes = best_tags(
+            self._chain(), tokens, self._scheme(), self.entity_bonus_, device
+        )
         return np.asarray(self.classes_[codes])
+
+    def _migrate(self, saved: int) -> None:
+        self.metric = "accuracy"
+        if hasattr(self, "transitions_"):
+            self.scheme_, self.entity_bonus_, self.held_out_score_ = None, 0.0, np.nan
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -349,6 +424,21 @@ class SequenceTagger(ModelEstimator):
         inputs.three_d_array, inputs.dict = True, True
         tags.target_tags.required = True
         return tags
+
+
+def _automatic_loss(corpus: Corpus) -> str:
+    work = len(corpus.tags) * corpus.n_tags**2
+    is_affordable = corpus.n_tags <= _FEW_TAGS or work <= _MOST_CRF_WORK
+    return "crf" if is_affordable else "linear_core"
+
+
+def _by_sequence(values: Any, lengths: Rows) -> NDArray[np.object_]:
+    """Cut the values of all tokens into those of each sequence."""
+    parts = (
+        values[stop - length : stop]
+        for stop, length in zip(lengths.cumsum(), lengths, strict=True)
+    )
+    return np.fromiter(parts, dtype=object, count=len(lengths))
 
 
 def _check_weight(sample_weight: Any, lengths: Rows) -> NDArray[np.float64]:

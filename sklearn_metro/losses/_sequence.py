@@ -123,12 +123,28 @@ def _crf(scores: Tensor, transitions: Tensor, tags: Tensor, mask: Tensor) -> Ten
         return scores.sum((1, 2))
     if transitions.max() - transitions.min() <= NARROW:
         return narrow_crf(scores, transitions, tags, mask)
-    totals = scores[:, 0]
-    for t in range(1, scores.shape[1]):
-        onward = (totals[:, :, None] + transitions).logsumexp(1) + scores[:, t]
-        totals = onward.where(mask[:, t, None], totals)
-    log_partition = totals.logsumexp(1).where(mask[:, 0], 0)
+    log_partition = _wide_log_partition(scores, transitions, mask)
     return log_partition - chain_score(scores, transitions, tags[..., None], mask)[:, 0]
+
+
+def crf_marginals(scores: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
+    """Return the probability of each token's tags: the slopes of the log-partition."""
+    with torch.inference_mode(False), torch.enable_grad():
+        scores = (scores - scores.amax(2, keepdim=True)).clamp(min=-FAR)
+        transitions = (transitions - transitions.max()).clamp(min=-FAR)
+        is_narrow = transitions.min() >= -NARROW
+        log_partition = _LogPartition.apply if is_narrow else _wide_log_partition
+        total = log_partition(scores.requires_grad_(), transitions, mask.clone()).sum()
+        return torch.autograd.grad(total, scores)[0]
+
+
+def _wide_log_partition(scores: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
+    """Run the forward algorithm in logarithms, which any finite transitions allow."""
+    totals, *others = scores.unbind(1)
+    for t, own in enumerate(others, 1):
+        onward = (totals[:, :, None] + transitions).logsumexp(1) + own
+        totals = onward.where(mask[:, t, None], totals)
+    return totals.logsumexp(1).where(mask[:, 0], 0)
 
 
 def narrow_crf(

@@ -29,6 +29,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from sklearn_metro import SequenceTagger
+from sklearn_metro.estimators import _tagger
 from sklearn_metro.losses import LinearCore
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from sklearn_metro.models._tagging import _objective
@@ -141,8 +142,14 @@ def test_a_sampled_step_touches_few_weights():
         assert 0 < table.values.count_nonzero() <= 8 * 2 * (4 + 1)
 
 
-@pytest.mark.parametrize(("n_tags", "loss"), [(200, "crf"), (201, "linear_core")])
-def test_auto_goes_by_the_number_of_tags(n_tags, loss):
+@pytest.mark.parametrize(
+    ("n_tags", "most_work", "loss"),
+    [(200, 0, "crf"), (201, 201**3, "crf"), (201, 201**3 - 1, "linear_core")],
+)
+def test_auto_keeps_the_crf_while_it_is_affordable(
+    n_tags, most_work, loss, monkeypatch
+):
+    monkeypatch.setattr(_tagger, "_MOST_CRF_WORK", most_work)
     X, y = [[{"word": str(i)} for i in range(n_tags)]], [range(n_tags)]
     tagger = SequenceTagger().fit(X, y)
     assert tagger.loss_ == loss

@@ -1,7 +1,8 @@
 """Train a network of token scores, through the trainer of every other network.
 
 That trainer knows rows. Here a row is the index of a sequence, and the module that it
-trains looks the tokens up and returns the sequence's loss and its right tags.
+trains looks the tokens up and returns the sequence's loss, and its terms of the metric's
+numerator and denominator.
 """
 
 from collections.abc import Sequence
@@ -16,11 +17,13 @@ from torch import Tensor, nn
 
 from ..._chain import best_chain
 from ..._inputs.folds import Fold, Rows
+from ..._inputs.schemes import Scheme
 from ..._inputs.seeds import child_seed
-from ..._inputs.sequences import Corpus
-from ..._tensors import CPU, to_numpy, to_tensor
+from ..._inputs.sequences import Corpus, Layout
+from ..._tensors import CPU, take, to_numpy, to_tensor
 from ...losses._comp_sum import in_full_precision
 from ...losses._sampled_sequence import site_scores
+from ...metrics._entities import entity_counts
 from .._base import Job, ScoringModel
 from .._network._forward import (
     Reader,
@@ -45,6 +48,8 @@ class _Problem:
     corpus: Corpus
     loss: ChainLoss
     reader: Reader | None
+    #: The scheme of the entities to measure, or None to measure the tokens.
+    entities: Scheme | None
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -79,10 +84,27 @@ class _ChainModule(nn.Module):
         transitions, mask = self.transitions().to(scores.dtype), layout.mask
         with torch.autocast(device.type, enabled=False):
             losses = self._losses(scores, transitions, tags, mask)
-        n_right = torch.zeros_like(losses)
+        terms = losses.new_zeros(len(losses), 2)
         if not self.training:
-            n_right += ((best_chain(scores, transitions, mask) == tags) & mask).sum(1)
-        return torch.stack([losses / self._mean_length, n_right], 1)
+            terms += self._metric_terms(scores, transitions, tags, layout)
+        return torch.cat([losses[:, None] / self._mean_length, terms], 1)
+
+    def _metric_terms(
+        self, scores: Tensor, transitions: Tensor, tags: Tensor, layout: Layout
+    ) -> Tensor:
+        corpus, scheme, mask = self._problem.corpus, self._problem.entities, layout.mask
+        if scheme is None:
+            is_right = (best_chain(scores, transitions, mask) == tags) & mask
+            return torch.stack([is_right.sum(1), mask.sum(1)], 1)
+        best = best_chain(*scheme.restrict(scores, transitions, mask), mask)
+        found, false, missed = entity_counts(
+            scheme,
+            corpus.tags[layout.tokens],
+            to_numpy(take(best, layout.slots)),
+            corpus.sequences.lengths[layout.rows],
+        ).T
+        terms = np.column_stack([2 * found, 2 * found + false + missed])
+        return to_tensor(terms, device=mask.device)
 
     def _losses(
         self, scores: Tensor, transitions: Tensor, tags: Tensor, mask: Tensor
@@ -141,19 +163,22 @@ def fit_networks(
     device: torch.device,
     n_jobs: int | None,
     refit: bool,
-) -> FittedChain:
-    """Train a network on each fold, stopping early on the held-out token accuracy.
+    entities: Scheme | None,
+) -> tuple[FittedChain, list[FittedChain]]:
+    """Train a network on each fold; return the chain to keep, and each fold's own.
 
-    With ``refit``, one network is then trained on all sequences, and kept in their place.
+    They stop early on the held-out F1 of ``entities``, or without those on the tokens'
+    accuracy. With ``refit``, one network is then trained on all sequences, to be kept.
     """
     tokens = Task(corpus.sequences.X, corpus.token_weight)
-    network = _ChainNetwork(model, _Problem(corpus, loss, model._reader(tokens)))
+    problem = _Problem(corpus, loss, model._reader(tokens), entities)
+    network = _ChainNetwork(model, problem)
     indices = np.arange(len(corpus.weight))[:, None]
-    monitor = partial(_accuracy, corpus.weight, corpus.sequences.lengths)
+    monitor = partial(_metric, corpus.weight)
     task = Task(indices, corpus.weight, monitor=monitor, device=device, n_jobs=n_jobs)
-    objective = RowObjective(_own_loss, np.zeros((len(indices), 2)), 2)
+    objective = RowObjective(_own_loss, np.zeros((len(indices), 3)), 3)
     trainer = NetworkTrainer(network, task)
-    states = trainer.fit(
+    kept = states = trainer.fit(
         [
             Job(objective, fold, child_seed(seed, i), None)
             for i, fold in enumerate(folds)
@@ -161,11 +186,15 @@ def fit_networks(
     )
     if refit:
         start = states[trainer.refit_start(states)]
-        states = trainer.fit([Job(objective, Fold.whole(corpus.weight), seed, start)])
-    NetworkTrainer(model, tokens).warn_if_unconverged(states)
+        kept = trainer.fit([Job(objective, Fold.whole(corpus.weight), seed, start)])
+    NetworkTrainer(model, tokens).warn_if_unconverged(kept)
+    return _mean_chain(network, kept), [_mean_chain(network, [s]) for s in states]
+
+
+def _mean_chain(network: _ChainNetwork, states: Sequence[Trained]) -> FittedChain:
     modules: list[Any] = [state.module for state in states]
     return FittedChain(
-        [network._fitted(state, None, indices) for state in states],
+        [network._fitted(state, None, None) for state in states],
         np.mean([to_numpy(m.transitions()) for m in modules], axis=0, dtype=np.float64),
         np.nan,
         max(state.n_epochs for state in states),
@@ -176,9 +205,6 @@ def _own_loss(outputs: Tensor, targets: Tensor) -> Tensor:
     return outputs[:, 0]
 
 
-def _accuracy(
-    weight: NDArray[np.float64], lengths: Rows, outputs: Tensor, rows: Rows
-) -> float:
-    return float(
-        weight[rows] @ to_numpy(outputs[:, 1]) / (weight[rows] @ lengths[rows])
-    )
+def _metric(weight: NDArray[np.float64], outputs: Tensor, rows: Rows) -> float:
+    top, bottom = weight[rows] @ to_numpy(outputs[:, 1:])
+    return float(top / bottom) if bottom else 0.0
