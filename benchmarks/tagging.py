@@ -10,12 +10,13 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.common import device, main, one_thread, show
-from benchmarks.tagging_data import LAYERS, hidden_markov, measure, peers, read
+from benchmarks.tagging_data import hidden_markov, measure, peers, read
 from sklearn_metro import SequenceTagger
 from sklearn_metro.models import LinearModel
 from sklearn_metro.models._tagging._linear import LinearChain
 from sklearn_metro.models._tagging._objective import chain_loss
 
+MORPHOLOGY = "ud_cs_cltt", "ud_hu_szeged"
 LOSSES = "linear_core", "crf", "hinge"
 # What the sections "crfsuite" and "corpora" have measured in this run.
 RESULTS: dict[tuple[str, str], dict[str, float]] = {}
@@ -23,7 +24,7 @@ RESULTS: dict[tuple[str, str], dict[str, float]] = {}
 
 def compare(folder: Path, taggers: dict[str, Any]) -> None:
     """Add taggers to the table, with their speed beside CRFsuite's if that has run."""
-    for name in LAYERS:
+    for name in "conll2000", *MORPHOLOGY:
         train, test = read(folder, name, "train"), read(folder, name, "test")
         for label, tagger in taggers.items():
             row = RESULTS[name, label] = measure(tagger, train, test)
@@ -38,8 +39,8 @@ def crfsuite(folder: Path) -> None:
 
 
 def corpora(folder: Path) -> None:
-    """Run the default tagger, and the two losses between which it chooses."""
-    losses = "auto", "linear_core", "crf"
+    """Run the default tagger, which takes the CRF for these corpora, and Linear-Core."""
+    losses = "auto", "linear_core"
     compare(
         folder,
         {
@@ -47,6 +48,23 @@ def corpora(folder: Path) -> None:
             for loss in losses
         },
     )
+
+
+def negatives(folder: Path) -> None:
+    """Measure what Linear-Core gains by drawing more tags, with three seeds."""
+    rows = {}
+    for name in MORPHOLOGY:
+        train, dev = read(folder, name, "train"), read(folder, name, "dev")
+        for n_negatives in 12, 16, 48:
+            tagger = SequenceTagger(
+                loss="linear_core", n_negatives=n_negatives, device=device()
+            )
+            scores = pd.Series(
+                tagger.set_params(random_state=seed).fit(*train).score(*dev)
+                for seed in range(3)
+            )
+            rows[name, n_negatives] = scores.agg(["mean", "min", "max"])
+    show("Accuracy on dev, by n_negatives", pd.DataFrame(rows).T, 4)
 
 
 class Training:
@@ -124,5 +142,6 @@ def race(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    sections = crfsuite, corpora, negatives, steps, race
     with one_thread():
-        main(__doc__, {f.__name__: f for f in (crfsuite, corpora, steps, race)})
+        main(__doc__, {f.__name__: f for f in sections})

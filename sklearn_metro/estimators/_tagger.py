@@ -72,8 +72,8 @@ class SequenceTagger(ModelEstimator):
         :class:`~sklearn_metro.models.LinearModel`. That is trained here by Adagrad, with
         sparse updates: its ``max_iter`` counts epochs; it stops once three epochs have
         gained less than ``sqrt(tol)`` of the first one's loss; and ``alpha="auto"`` is
-        0.01 over the number of tokens, without a search. A network's ``batch_size``
-        counts sequences.
+        0.01 over the number of tokens, or 0.3 over it for "entity_f1", without a search.
+        A network's ``batch_size`` counts sequences.
     loss : {"auto", "linear_core", "crf", "hinge"} or LinearCore, default="auto"
         "crf" is the likelihood of a conditional random field and "hinge" the loss of a
         structured SVM; for both, a token costs the square of the number of tags.
@@ -385,6 +385,7 @@ class SequenceTagger(ModelEstimator):
         """Return the chain to keep, and each fold's; linear ones are fitted on demand."""
         common: dict[str, Any] = {"seed": self._seed, "device": device}
         if model._can.linear:
+            common["tuned"] = entities is not None
             return fit_linear(model, corpus, loss, **common), (
                 fit_linear(model, corpus.only(fold.train), loss, **common)
                 for fold in folds

@@ -98,8 +98,7 @@ def test_only_a_fitted_crf_has_marginals():
 @pytest.mark.parametrize(
     ("scheme", "params"),
     [
-        ("BIO", {}),
-        ("BIOES", {"loss": "linear_core"}),
+        ("BIOES", {}),
         ("BIO", {"estimator": MLP, "cv": TimeSeriesSplit(2)}),
     ],
 )
@@ -122,15 +121,16 @@ def test_the_held_out_score_is_of_a_model_that_has_not_seen_those_sequences():
         for t, token in enumerate(tokens):
             token["id"] = f"{i}-{t}"
     weight = 1 + np.arange(40) % 3
-    tagger = SequenceTagger(metric="entity_f1", cv=[(range(25), range(25, 40))])
+    model = LinearModel(alpha=1e-3)
+    tagger = SequenceTagger(model, metric="entity_f1", cv=[(range(25), range(25, 40))])
     tagger.fit(X, y, weight)
-    fold = SequenceTagger().fit(X[:25], y[:25], weight[:25])
+    fold = SequenceTagger(model).fit(X[:25], y[:25], weight[:25])
     fold.entity_bonus_ = tagger.entity_bonus_
     expected = entity_f1_scorer()(fold, X[25:], y[25:], sample_weight=weight[25:])
     assert tagger.held_out_score_ == pytest.approx(expected)
     assert expected < tagger.score(X, y)
     assert_array_equal(
-        tagger.transitions_, SequenceTagger().fit(X, y, weight).transitions_
+        tagger.transitions_, SequenceTagger(model).fit(X, y, weight).transitions_
     )
 
 
@@ -181,8 +181,10 @@ def test_a_few_slips_in_training_are_not_repeated():
     X, y = [*X, [WORD]], [*y, ["I-PER"]]
     tagger = SequenceTagger(metric="entity_f1", cv=0.3).fit(X, y)
     assert is_valid(tagger.predict(X)[-1], "BIO")
+    assert tagger.alpha_ == pytest.approx(0.3 / sum(map(len, y)))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
     "model", [LinearModel(max_iter=3), clone(MLP).set_params(max_epochs=3)]

@@ -29,7 +29,8 @@ from ._objective import TRANSITION_LIMIT, ChainLoss, ExactLoss, FittedChain, Sam
 # Adagrad's step size for the transitions, and for tokens whose features have norm 1.
 _TRANSITION_RATE, _TOKEN_RATE = 0.2, 1.2
 # With alpha="auto", the penalty beside the summed loss: a normal prior's precision.
-_PRIOR = 0.01
+# Tuned decisions turn on the scores of unlikely tags, which the weak one leaves noisy.
+_PRIOR, _TUNED_PRIOR = 0.01, 0.3
 # Batches are sized for this many steps in an epoch, within these numbers of tokens.
 _STEPS_IN_EPOCH, _SMALLEST_BATCH, _LARGEST_BATCH = 64, 32, 2048
 _PATIENCE = 3
@@ -189,10 +190,15 @@ def fit_linear(
     *,
     seed: int,
     device: torch.device,
+    tuned: bool,
 ) -> FittedChain:
-    """Train on all sequences, until the loss has stopped falling."""
+    """Train on all sequences, until the loss has stopped falling.
+
+    ``tuned`` says whether the decisions will be tuned, for which "auto" penalises more.
+    """
+    prior = _TUNED_PRIOR if tuned else _PRIOR
     evidence = float(as_row_counts(corpus.token_weight).sum())
-    alpha = _PRIOR / evidence if isinstance(model.alpha, str) else float(model.alpha)
+    alpha = prior / evidence if isinstance(model.alpha, str) else float(model.alpha)
     chain = LinearChain(model, corpus.merge_repeats(), seed=seed, device=device)
     losses: list[float] = []
     while len(losses) < model.max_iter - 1 and not _is_flat(losses, model.tol):
