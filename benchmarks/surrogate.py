@@ -4,33 +4,39 @@ The data folder has a subfolder ``fashion-mnist`` with that set's four ``.gz`` f
 """
 
 import gzip
+import math
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import softmax
 from scipy.stats import truncnorm
-from sklearn import datasets
+from sklearn import datasets, get_config
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.parallel import Parallel, delayed
+from torch import nn
+from torch.utils.data import Dataset
 
 from benchmarks import common
 from sklearn_metro import SurrogateClassifier
-from sklearn_metro.losses import GeneralizedCrossEntropy
-from sklearn_metro.models import LinearModel, MLPModel
+from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 
 LOSSES = {
     "cross-entropy": "logistic",
-    "GCE": GeneralizedCrossEntropy(q=0.7),
+    "GCE": "gce",
     "Linear-Core": "linear_core",
+    "auto": "auto",
 }
 RATES = (0.0, 0.2, 0.3, 0.4, 0.5)
-ALPHAS = (1e-4, 1e-3, 1e-2, 1e-1)
+ALPHAS = (1e-5, 1e-4)
 N_TRAIN, N_HELD_OUT = 8000, 2000
 FIXED_ALPHA = 1e-4
 
@@ -71,19 +77,13 @@ def noisy_run(train: Any, test: Any, rate: float, seed: int) -> list[dict[str, A
     for name, loss in LOSSES.items():
         fits = []
         for alpha in ALPHAS:
-            model = MLPModel(
-                128,
-                alpha=alpha,
-                learning_rate=0.003,
-                batch_size=256,
-                n_iter_no_change=5,
-            )
+            model = MLPModel(128, alpha=alpha, batch_size=256, cycle_epochs=20)
             classifier = SurrogateClassifier(
                 model, loss=loss, cv=[fold], random_state=seed, device=common.device()
             )
             fits.append(classifier.fit(X, y))
         best = max(fits, key=lambda fit: fit.score(X[N_TRAIN:], y[N_TRAIN:]))
-        record = {"loss": name, "noise": rate, "seed": seed}
+        record = {"loss": name, "noise": rate, "seed": seed, "kept": best.loss_}
         records.append(
             record
             | {"accuracy": 100 * best.score(*test), "alpha": best.estimator.alpha}
@@ -103,9 +103,57 @@ def noise(folder: Path) -> None:
     table = records.pivot(index=["noise", "seed"], columns="loss", values="accuracy")
     for rival in ("cross-entropy", "GCE"):
         table[f"lead over {rival}"] = table["Linear-Core"] - table[rival]
-    common.show("Test accuracy, %", table.groupby("noise").mean(), 2)
+    means = table.groupby("noise").mean()
+    named = means[[name for name in LOSSES if name != "auto"]]
+    means["auto less the best"] = means["auto"] - named.max(axis=1)
+    common.show("Test accuracy, %", means, 2)
     common.show("Its deviation over seeds", table.groupby("noise").std(), 2)
     common.show("Penalties chosen", pd.crosstab(records["loss"], records["alpha"]))
+    auto = records[records["loss"] == "auto"]
+    common.show("Losses that auto kept", pd.crosstab(auto["noise"], auto["kept"]))
+
+
+class Images(Dataset[Any]):
+    """Images of ten classes that exist only while they are read."""
+
+    def __init__(self, n_bytes: float) -> None:
+        self.classes = torch.randn(10, 3, 224, 224, generator=torch.manual_seed(0))
+        self.y = np.arange(math.ceil(n_bytes / self.classes[0].nbytes)) % 10
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, row: int) -> Any:
+        return self.classes[self.y[row]] + math.sin(row)
+
+
+def patches(n_channels: int, n_outputs: int) -> nn.Module:
+    """Return a small convolutional network for these images."""
+    layers = nn.Conv2d(n_channels, 4, 1, stride=8), nn.Flatten()
+    return nn.Sequential(*layers, nn.Linear(4 * 28 * 28, n_outputs))
+
+
+def fit_images(n_bytes: float) -> dict[str, float]:
+    """Train for one epoch, and return how far that raised the process's memory."""
+    X, model = Images(n_bytes), TorchModel(patches, batch_size=32, max_epochs=1)
+    classifier = SurrogateClassifier(model, cv=0.2, device=common.device())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        _, added = common.seconds_and_added_bytes(classifier.fit, X, X.y)
+    new = Images(2**26)
+    return {
+        "images": len(X),
+        "data, MiB": n_bytes / 2**20,
+        "added, MiB": added / 2**20,
+        "accuracy": classifier.score(new, new.y),
+    }
+
+
+def dataset(folder: Path) -> None:
+    """Train on Datasets of once and ten times the default ``working_memory``."""
+    limit = get_config()["working_memory"] * 2**20
+    runs = {n: common.in_new_process(fit_images, n * limit) for n in (1, 10)}
+    common.show("A Dataset, by multiple of working_memory", pd.DataFrame(runs).T, 2)
 
 
 def large_problems() -> dict[str, tuple[Any, Any]]:
@@ -185,4 +233,5 @@ def defaults(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    common.main(__doc__, {"noise": noise, "speed": speed, "defaults": defaults})
+    sections = noise, dataset, speed, defaults
+    common.main(__doc__, {section.__name__: section for section in sections})

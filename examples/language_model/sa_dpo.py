@@ -1,4 +1,4 @@
-"""Fine-tune a causal language model on preferences, with SA-DPO.
+"""Fine-tune a causal language model on preferences, with SA-DPO inside TRL's DPOTrainer.
 
     pip install ".[llm]"
     python -m examples.language_model.sa_dpo pairs.jsonl --output tuned
@@ -9,106 +9,118 @@ are downloaded from huggingface.co, unless their names are folders.
 """
 
 import argparse
-from collections import defaultdict
-from itertools import islice
-from typing import NamedTuple
+from functools import partial
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from datasets import Dataset
 from sklearn.model_selection import GroupShuffleSplit
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from trl import DPOConfig, DPOTrainer
 
 from sklearn_metro.losses import preference_loss
 
-from .policy import MODEL, Text, load_policy, log_probabilities, tokenize
 from .texts import ENCODER, cosine_distances, embed_pairs, read_pairs
 
-
-class Pair(NamedTuple):
-    """The preferred text, the other one, and how far apart they are."""
-
-    chosen: Text
-    rejected: Text
-    distance: float
-
-
-def make_pairs(records, tokenizer, encoder=ENCODER, max_tokens=128):
-    """Tokenise the records, and measure the distance between their responses."""
-    distances = cosine_distances(embed_pairs(records, encoder)).tolist()
-    return [
-        Pair(
-            tokenize(tokenizer, record["prompt"], record["chosen"], max_tokens),
-            tokenize(tokenizer, record["prompt"], record["rejected"], max_tokens),
-            distance,
-        )
-        for record, distance in zip(records, distances, strict=True)
-    ]
+MODEL = "distilbert/distilgpt2"
+# The reference and the distances must come with the batch. Other values of the rest would
+# change TRL's loss, which is replaced.
+REQUIRED = {
+    "precompute_ref_log_probs": True,
+    "remove_unused_columns": False,
+    "loss_type": ["sigmoid"],
+    "f_divergence_type": "reverse_kl",
+    "ld_alpha": None,
+    "use_weighting": False,
+}
 
 
-def batches(pairs, max_texts, seed):
-    """Yield one epoch of pairs; those of a prompt stay together, and share their texts."""
-    by_prompt = defaultdict(list)
-    for i in np.random.default_rng(seed).permutation(len(pairs)):
-        by_prompt[pairs[i].chosen.prompt].append(pairs[i])
-    batch = []
-    for group in by_prompt.values():
-        # A prompt is only cut in two if it has more texts than a whole batch holds.
-        for part in [group] if len(texts_of(group)) <= max_texts else zip(group):
-            if batch and len(texts_of([*batch, *part])) > max_texts:
-                yield batch
-                batch = []
-            batch += part
-    yield batch
+class SADPOTrainer(DPOTrainer):
+    """A DPOTrainer that asks each pair for a lead of ``margin * pair_distance``.
 
+    The data sets need a column ``pair_distance``. The logged rewards are TRL's own.
+    """
 
-def texts_of(pairs):
-    """Return the distinct texts of some pairs."""
-    return list(
-        dict.fromkeys(t for pair in pairs for t in (pair.chosen, pair.rejected))
-    )
+    def __init__(self, model, args, *, margin=1.0, **kwargs):
+        for name, value in REQUIRED.items():
+            if getattr(args, name) != value:
+                raise ValueError(f"SADPOTrainer needs DPOConfig({name}={value!r}).")
+        super().__init__(model, args=args, **kwargs)
+        self.margin = margin
+        self.data_collator = partial(with_distances, self.data_collator)
 
-
-def score_texts(model, pairs):
-    """Return the log-probability of each text; one in many pairs is read once."""
-    texts = texts_of(pairs)
-    return dict(zip(texts, log_probabilities(model, texts), strict=True))
-
-
-def sides(scores, pairs):
-    """Return the scores of the chosen texts, and those of the rejected ones."""
-    return (
-        torch.stack([scores[pair.chosen] for pair in pairs]),
-        torch.stack([scores[pair.rejected] for pair in pairs]),
-    )
-
-
-def fine_tune(model, reference, steps, *, margin=1.0, beta=0.1, learning_rate=5e-5):
-    """Take a step on each batch, and yield its loss. Without a margin this is DPO."""
-    # One scale for all batches, which makes `margin` the mean margin.
-    scale = np.mean([pair.distance for batch in steps for pair in batch]) or 1.0
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    optimizer = torch.optim.Adam(weights, lr=learning_rate)
-    for batch in steps:
-        distance = torch.tensor([pair.distance for pair in batch], device=model.device)
+    def compute_loss(
+        self, model, inputs, return_outputs=False, num_items_in_batch=None
+    ):
+        """Let TRL run the model and log, and take our loss of what the model gave it."""
+        inputs, seen = dict(inputs), []
+        distance = inputs.pop("pair_distance")
+        with model.register_forward_hook(lambda *call: seen.append(call[-1])):
+            result = super().compute_loss(model, inputs, return_outputs)
+        n_tokens = inputs["input_ids"].shape[1] - 1
+        chosen, rejected = seen[0].log_probs[:, -n_tokens:].sum(1).chunk(2)
         loss = preference_loss(
-            *sides(score_texts(model, batch), batch),
-            *sides(reference, batch),
-            beta=beta,
-            margin=margin,
-            pair_distance=distance / scale,
+            chosen,
+            rejected,
+            inputs["ref_chosen_logps"],
+            inputs["ref_rejected_logps"],
+            beta=self.beta,
+            margin=self.margin,
+            pair_distance=distance,
         )
-        optimizer.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0, error_if_nonfinite=True)
-        optimizer.step()
-        yield loss.item()
+        if self.aux_loss_enabled:  # It balances a mixture of experts.
+            loss = loss + self.router_aux_loss_coef * seen[0].aux_loss
+        return (loss, result[1]) if return_outputs else loss
 
 
-@torch.no_grad()
-def credits(model, reference, pairs):
-    """Return 1 where the chosen text has gained more than the other; a tie is half."""
-    gains = {text: s - reference[text] for text, s in score_texts(model, pairs).items()}
-    chosen, rejected = sides(gains, pairs)
-    return ((1 + (chosen - rejected).sign()) / 2).numpy(force=True)
+def with_distances(collate, rows):
+    """Add the distances to a batch, unless it is only for computing the reference."""
+    batch = collate(rows)
+    if "ref_chosen_logps" in batch:
+        batch["pair_distance"] = torch.tensor([row["pair_distance"] for row in rows])
+    return batch
+
+
+def make_datasets(train, test, encoder=ENCODER):
+    """Return both parts with their distances, in units of the training pairs' mean."""
+    records = train + test
+    distances = cosine_distances(embed_pairs(records, encoder))
+    whole = Dataset.from_dict(
+        {
+            # The new line keeps a token from straddling the prompt and the response.
+            "prompt": [record["prompt"] + "\n" for record in records],
+            "chosen": [record["chosen"] for record in records],
+            "rejected": [record["rejected"] for record in records],
+            "pair_distance": distances / (distances[: len(train)].mean() or 1.0),
+        }
+    )
+    return whole.take(len(train)), whole.skip(len(train))
+
+
+def load_policy(name=MODEL, trained_blocks=2):
+    """Return a model whose last blocks learn (all of it for 0), and its tokenizer."""
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    if trained_blocks:
+        blocks = next(m for m in model.modules() if isinstance(m, torch.nn.ModuleList))
+        model.requires_grad_(False)
+        blocks[-trained_blocks:].requires_grad_(True)
+    return model, AutoTokenizer.from_pretrained(name)
+
+
+def make_config(folder, batch_size, **settings):
+    """Return settings that suit a small model, on a CPU as on a GPU."""
+    return DPOConfig(
+        folder,
+        per_device_train_batch_size=batch_size,
+        per_device_eval_batch_size=batch_size,
+        bf16=False,
+        activation_checkpointing=False,
+        dataloader_pin_memory=torch.cuda.is_available(),
+        save_strategy="no",
+        logging_steps=1,
+        **REQUIRED | settings,
+    )
 
 
 def parse_arguments(argv):
@@ -121,13 +133,12 @@ def parse_arguments(argv):
     for name, default, meaning in [
         ("--model", MODEL, "the causal language model"),
         ("--encoder", ENCODER, "the model that measures distances"),
-        ("--device", "cpu", "where the language model runs"),
         ("--margin", 1.0, "the mean margin; 0 is plain DPO"),
         ("--beta", 0.1, "the factor on log-probabilities"),
-        ("--learning-rate", 5e-5, "that of Adam"),
+        ("--learning-rate", 5e-5, "that of AdamW"),
         ("--max-steps", 30, "training stops here, or after one epoch"),
-        ("--batch-texts", 8, "the most responses in a step"),
-        ("--max-tokens", 128, "the most tokens of a prompt, and of a response"),
+        ("--batch-size", 4, "the most pairs in a step"),
+        ("--max-tokens", 256, "the most tokens of a prompt and a response together"),
         ("--trained-blocks", 2, "how many of the last blocks learn; 0 is everything"),
         ("--test-pairs", 100, "the most held-out pairs to judge on"),
         ("--seed", 0, "seeds the split and the batches"),
@@ -135,7 +146,7 @@ def parse_arguments(argv):
         kind, meaning = type(default), f"{meaning} (default: {default})"
         parser.add_argument(name, type=kind, default=default, help=meaning)
     options = parser.parse_args(argv)
-    for name in ("max_steps", "batch_texts", "max_tokens", "test_pairs"):
+    for name in ("max_steps", "batch_size", "max_tokens", "test_pairs"):
         if getattr(options, name) < 1:
             parser.error(f"--{name.replace('_', '-')} must be 1 or more")
     if options.trained_blocks < 0:
@@ -143,8 +154,8 @@ def parse_arguments(argv):
     return options
 
 
-def split(records, n_prompts, n_test, seed):
-    """Return the records of some training prompts, and some of held-out groups."""
+def split(records, n_train, n_test, seed):
+    """Return some training records, and some of held-out groups."""
     groups = [str(record.get("group", record["prompt"])) for record in records]
     if len(set(groups)) < 2:
         raise ValueError("The file needs two prompts or groups: one is held out.")
@@ -153,43 +164,40 @@ def split(records, n_prompts, n_test, seed):
         [records[i] for i in np.random.default_rng(seed).permutation(rows)]
         for rows in next(splitter.split(records, groups=groups))
     )
-    prompts = set(islice(dict.fromkeys(r["prompt"] for r in train), n_prompts))
-    return [record for record in train if record["prompt"] in prompts], test[:n_test]
+    return train[:n_train], test[:n_test]
 
 
 def main(argv=None):
     """Train, and report the accuracy on held-out prompts."""
     options = parse_arguments(argv)
     # No more of a large file is embedded than the steps can use.
-    n_prompts = options.max_steps * max(options.batch_texts // 2, 1)
-    records = read_pairs(options.file)
-    train, test = split(records, n_prompts, options.test_pairs, options.seed)
-
+    n_train = options.max_steps * options.batch_size
+    parts = split(read_pairs(options.file), n_train, options.test_pairs, options.seed)
+    train, test = make_datasets(*parts, options.encoder)
     model, tokenizer = load_policy(options.model, options.trained_blocks)
-    model.to(options.device)
-    pairs = make_pairs(train + test, tokenizer, options.encoder, options.max_tokens)
-    steps = list(batches(pairs[: len(train)], options.batch_texts, options.seed))
-    np.random.default_rng(options.seed).shuffle(steps)
-    steps, held_out = steps[: options.max_steps], pairs[len(train) :]
-    # The model is its own reference until the first step, so no copy of it is needed.
-    with torch.no_grad():
-        reference = score_texts(model, [p for part in (*steps, held_out) for p in part])
-
-    losses = fine_tune(
-        model,
-        reference,
-        steps,
-        margin=options.margin,
-        beta=options.beta,
-        learning_rate=options.learning_rate,
-    )
-    for step, loss in enumerate(losses, 1):
-        print(f"step {step} of {len(steps)}: loss {loss:.3f}", flush=True)
-    if options.output:
-        model.save_pretrained(options.output)
-        tokenizer.save_pretrained(options.output)
-    accuracy = credits(model, reference, held_out).mean()
-    print(f"accuracy on {len(held_out)} held-out pairs: {accuracy:.3f}")
+    with TemporaryDirectory() as folder:
+        config = make_config(
+            folder,
+            options.batch_size,
+            num_train_epochs=1,
+            beta=options.beta,
+            learning_rate=options.learning_rate,
+            max_length=options.max_tokens,
+            seed=options.seed,
+        )
+        trainer = SADPOTrainer(
+            model,
+            config,
+            margin=options.margin,
+            train_dataset=train,
+            eval_dataset=test,
+            processing_class=tokenizer,
+        )
+        trainer.train()
+        accuracy = trainer.evaluate()["eval_rewards/accuracies"]
+        if options.output:
+            trainer.save_model(options.output)
+    print(f"accuracy on {len(trainer.eval_dataset)} held-out pairs: {accuracy:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,44 +1,24 @@
 """Read pairs of texts, and measure how far apart they are."""
 
-import gzip
-import json
-from pathlib import Path
-
 import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
+from .json_lines import read_records
+
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-FIELDS = ("prompt", "chosen", "rejected")
 
 
 def read_pairs(path):
     """Return the records of a JSON Lines file, which may be gzipped."""
-    opener = gzip.open if Path(path).suffix == ".gz" else open
-    records = []
-    with opener(path, "rt", encoding="utf-8") as lines:
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-            except json.JSONDecodeError as error:
-                raise ValueError(f"Line {number} of {path} is not JSON.") from error
-            if not isinstance(record, dict) or not all(
-                isinstance(record.get(field), str) for field in FIELDS
-            ):
-                raise ValueError(
-                    f"Line {number} of {path} must have the strings {FIELDS}."
-                )
-            records.append(record)
-    return records
+    return read_records(path, prompt=str, chosen=str, rejected=str)
 
 
 @torch.no_grad()
 def embed(texts, encoder=ENCODER, batch_size=16):
     """Return unit vectors: the mean of the encoder's states over each text's tokens."""
     tokenizer = AutoTokenizer.from_pretrained(encoder)
-    model = AutoModel.from_pretrained(encoder).eval()
+    model = AutoModel.from_pretrained(encoder, dtype=torch.float32).eval()
     # Each text is read once, beside others of its length, so that little is padding.
     distinct = sorted(set(texts), key=lambda text: (len(text), text))
     vectors = {}

@@ -1,5 +1,6 @@
 """Check X, and read rows of it."""
 
+from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import validate_data
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from .._tensors import to_numpy
 from .columns import check_no_dates, naming_bad_columns
@@ -59,6 +61,41 @@ def check_unmasked(data: Any, name: str) -> None:
         )
 
 
+def is_named(data: Any) -> bool:
+    """Say whether the data is a dict of inputs; a DOK matrix is a dict, but not one."""
+    return isinstance(data, Mapping) and not sparse.issparse(data)
+
+
+def is_dataset(data: Any) -> bool:
+    """Say whether the data is a Dataset of torch, or one that its loaders read by batch."""
+    return isinstance(data, Dataset) or hasattr(type(data), "__getitems__")
+
+
+def check_not_streamed(X: Any) -> None:
+    """Refuse rows that can only be read one after another."""
+    if isinstance(X, DataLoader):
+        raise TypeError(
+            "X is a DataLoader, but the folds and batches are cut here. Pass its dataset, "
+            "and give its batch_size and collate_fn to the TorchModel or skorch net."
+        )
+    if isinstance(X, IterableDataset | Iterator):
+        raise TypeError(
+            f"X is a {type(X).__name__} that can only be iterated over, but rows are read "
+            "by number. Pass an array, a memmap or, for a TorchModel or a skorch net, a "
+            "map-style Dataset: one with __len__ and __getitem__."
+        )
+
+
+def _check_not_for_modules(X: Any) -> None:
+    check_not_streamed(X)
+    if is_named(X) or (is_dataset(X) and not hasattr(X, "__array__")):
+        raise TypeError(
+            f"X is a {type(X).__name__}, but an array is needed here. Named inputs and "
+            "Datasets are read only by a TorchModel or a skorch net, and not in "
+            "RobustClassifier, PreferenceRanker or SequenceTagger."
+        )
+
+
 def check_numeric_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
     """Return X as a finite numeric array or canonical CSR matrix.
 
@@ -75,6 +112,7 @@ def check_numeric_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> 
     ):
         _check_range(X)
         return X
+    _check_not_for_modules(X)
     X = from_torch(X, "X")
     check_no_dates(X, "X")
     with naming_bad_columns(X, "X"):
@@ -118,6 +156,7 @@ def _holds_integers(X: Any) -> bool:
 
 def check_raw_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
     """Return X ready to be indexed by row; a wrapped model checks the values itself."""
+    check_not_streamed(X)
     (X,) = indexable(from_torch(X, "X"))
     if getattr(X, "ndim", 2) == 1 and np.asarray(X[:0]).dtype.kind in "biuf":
         raise ValueError(

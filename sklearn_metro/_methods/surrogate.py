@@ -1,21 +1,32 @@
 """Minimise one surrogate loss: from where to start, at which penalty, on which rows."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .._fitting.cross_fit import CrossFit
-from .._fitting.path import continue_from
+from .._fitting import progress
+from .._fitting.cross_fit import CrossFit, CrossFitter
+from .._fitting.path import continue_from, tune_penalty
 from .._inputs.classes import ClassTarget
 from .._inputs.folds import Fold, Rows
 from .._tensors import to_numpy
 from .._top_k import first_best
-from ..losses import Logistic, MarginLoss, MulticlassLoss
+from ..losses import (
+    GeneralizedCrossEntropy,
+    LinearCore,
+    Logistic,
+    MarginLoss,
+    MulticlassLoss,
+)
 from ..losses._surrogate import ClassLoss, multiclass_form, of_one_hot
 from ..models._objectives import MarginObjective, Objective, RowObjective
 from ..models._solver._stages import smoothed
+
+#: What ``loss="auto"`` chooses among. The last one continues from the first.
+AUTO_LOSSES = (Logistic(), LinearCore(), GeneralizedCrossEntropy())
 
 # A bounded loss pulls less than the logistic loss, so it wants a weaker penalty.
 _PENALTY_FACTORS = (10**0.5, 1.0, 10**-0.5, 0.1, 0.01)
@@ -23,6 +34,15 @@ _PENALTY_FACTORS = (10**0.5, 1.0, 10**-0.5, 0.1, 0.01)
 _AMPLE_HELD_OUT = 10_000
 # Kinks rounded off this widely favour the same penalty, and are solved much sooner.
 _SEARCH_WIDTH = 0.3
+
+
+class Candidate(NamedTuple):
+    """A loss, its ``exact`` objective, its fit, and any convex fit that came first."""
+
+    loss: MarginLoss | ClassLoss
+    exact: Objective
+    fit: CrossFit
+    start: CrossFit | None
 
 
 def has_one_score(loss: MarginLoss | ClassLoss, target: ClassTarget) -> bool:
@@ -92,25 +112,43 @@ def tuning_folds(
     return kept[: int(np.searchsorted(held_out, _AMPLE_HELD_OUT)) + 1]
 
 
-def continued_fit(
-    start: CrossFit, objective: Objective, target: ClassTarget
-) -> CrossFit:
-    """Fit an objective that is not convex from a convex fit; keep the most accurate."""
-    fits = continue_from(start.fitter, [objective], [start], _PENALTY_FACTORS)
-    if len(fits) == 1:  # With a given penalty, no row may be held out.
-        return fits[0]
-    rows = start.fitter.held_out_rows
-    return fits[first_best([accuracy(target, fit.scores(), rows) for fit in fits])]
+def best_candidate(
+    fitter: CrossFitter, losses: Sequence[MarginLoss | ClassLoss], target: ClassTarget
+) -> Candidate:
+    """Fit each loss as if it were the only one, and return the most accurate."""
+    candidates: list[Candidate] = []
+    searches, logistic = fitter.searches_penalty, None
+    for loss in losses:
+        exact, convex = objectives(loss, target, searches=searches)
+        objective = for_search(exact) if searches else exact
+        fit, start = None if convex is None else logistic, None
+        if fit is None:
+            with progress.step("convex fit"):
+                fit = tune_penalty(fitter, convex or objective)
+        if convex is not None:
+            with progress.step("continued fit"):
+                fits = continue_from(fitter, [objective], [fit], _PENALTY_FACTORS)
+                start, fit = fit, fits[_most_accurate(fits, target)]
+        elif loss == Logistic():
+            logistic = fit
+        candidates.append(Candidate(loss, exact, fit, start))
+    return candidates[_most_accurate([each.fit for each in candidates], target)]
 
 
-def refit_exactly(
-    fit: CrossFit, exact: Objective, convex: CrossFit | None, target: ClassTarget
-) -> CrossFit:
-    """Fit the loss itself, kinks and all, on all rows and at the penalty of a fit.
+def _most_accurate(fits: Sequence[CrossFit], target: ClassTarget) -> int:
+    if len(fits) == 1:  # With nothing to choose, no row may be held out.
+        return 0
+    rows = fits[0].fitter.held_out_rows
+    return first_best([accuracy(target, fit.scores(), rows) for fit in fits])
+
+
+def refit_exactly(candidate: Candidate, target: ClassTarget) -> CrossFit:
+    """Fit the loss itself, kinks and all, on all rows and at the candidate's penalty.
 
     The first fold's fit is the start. If that never saw some class, the start is zero, or
-    for a loss that needs one the ``convex`` fit made anew on all rows.
+    for a loss that needs one the convex fit made anew on all rows.
     """
+    _, exact, fit, convex = candidate
     whole, start = fit.fitter.on_all_rows(), None
     if _is_seen(whole.folds[0].train, fit.fitter.folds[0], target).all():
         start = fit

@@ -17,7 +17,7 @@ from .._fitting import progress
 from .._fitting.out_of_fold import export
 from .._fitting.path import tune_penalty
 from .._inputs.classes import class_target
-from .._inputs.features import Matrix
+from .._inputs.features import Matrix, check_numeric_features
 from .._inputs.seeds import RandomStateLike
 from .._inputs.strays import without_strays
 from .._inputs.threat import (
@@ -35,7 +35,7 @@ from ..losses._ball import Ball
 from ..losses._names import get_loss, loss_name
 from ..models._attack import survives_attack
 from ..models._base import Model
-from ..models._blends import blend_scores, check_fitted_features
+from ..models._blends import blend_scores
 from ..models._certificate import certified_radii
 from ..models._resolve import USE_OUR_MODEL, require, resolve_model
 from ..models._scaling import feature_moments
@@ -252,7 +252,10 @@ class RobustClassifier(BlendClassifier):
         """
         model = resolve_model(self.estimator)
         loss = self._check_loss(model)
-        task = self._check_data(model, X, sample_weight)
+        device = self._check_model(model, sample_weight)
+        # An adversary moves the values of an array, whatever else the model could read.
+        X = check_numeric_features(self, X, reset=True)
+        task = self._task(X, sample_weight, device)
         target = class_target(y, task.weight)
         self.classes_ = target.classes
         self._set_ball(task.X, task.weight)
@@ -377,7 +380,8 @@ class RobustClassifier(BlendClassifier):
             ``feature_budgets_``, so that they compare with ``epsilon_``. A radius is
             infinite if no allowed change has any effect on the class.
         """
-        checked = check_fitted_features(self._blend(), self, X)
+        self._check_fitted()
+        checked = check_numeric_features(self, X, reset=False)
         scores = self._class_scores(checked)
         radii = certified_radii(self.estimator_.coef_, scores, checked, self._ball())
         if y is None:
@@ -421,7 +425,7 @@ class RobustClassifier(BlendClassifier):
         ball = (
             self._ball() if epsilon is None else replace(self._ball(), epsilon=epsilon)
         )
-        checked = check_fitted_features(blend, self, X)
+        checked = check_numeric_features(self, X, reset=False)
         labels, weight = self._check_truth(y, sample_weight, checked.shape[0])
         predicted = self._class_scores(checked).argmax(1)
         right = labels == self.classes_[predicted]

@@ -14,23 +14,26 @@ from sklearn.utils.metaestimators import available_if
 from .._caller import isolated
 from .._fitting import progress
 from .._fitting.out_of_fold import export
-from .._fitting.path import tune_penalty
 from .._inputs.classes import class_target
 from .._inputs.cv import check_cv
 from .._inputs.folds import Fold
 from .._inputs.memory import check_memory
 from .._inputs.seeds import RandomStateLike
 from .._methods.surrogate import (
+    AUTO_LOSSES,
     accuracy,
-    continued_fit,
-    for_search,
+    best_candidate,
     has_one_score,
-    objectives,
     refit_exactly,
     tuning_folds,
 )
 from .._tensors import DeviceLike
-from ..losses._surrogate import LossLike, check_surrogate, is_cross_entropy
+from ..losses._surrogate import (
+    LossLike,
+    check_surrogate,
+    is_cross_entropy,
+    surrogate_name,
+)
 from ..models._resolve import USE_OUR_MODEL, require, resolve_model
 from ._base import SHARED_CONSTRAINTS, atomic_fit
 from ._class_base import BlendClassifier
@@ -68,6 +71,8 @@ class SurrogateClassifier(BlendClassifier):
           classes share one score. With more, "logistic" is multinomial logistic
           regression, "gce" and "mae" are likewise taken of the softmax, and any other is
           summed over the wrong classes, as in :class:`~sklearn_metro.losses.SumLoss`.
+        - "auto" fits "logistic", "linear_core" and "gce", and keeps the one with the best
+          held-out accuracy. Use it if you do not know how many labels are wrong.
         - A :class:`~sklearn_metro.losses.MulticlassLoss`, for another form.
         - A function ``loss(scores, y)`` of torch tensors, of shapes (n_rows, n_classes)
           and (n_rows,), that returns one loss for each row. ``y`` holds positions in
@@ -81,8 +86,8 @@ class SurrogateClassifier(BlendClassifier):
         stop early: a number of shuffled, stratified folds, a share of rows to hold out
         once, or the folds themselves. The folds' networks are
         :ref:`averaged or refitted <refit>`. Of a number of folds, a linear model uses
-        only as many as hold out 10,000 rows; with a given ``alpha`` it uses none. A
-        held-out row of a class that its fold does not train on is not counted.
+        only as many as hold out 10,000 rows; with a given ``alpha`` and loss it uses none.
+        A held-out row of a class that its fold does not train on is not counted.
     device : str or torch.device, default=None
         Where the model is trained: None for the CPU (or a skorch net's own device),
         "cuda", "mps", or "auto" for the accelerator if there is one.
@@ -108,6 +113,8 @@ class SurrogateClassifier(BlendClassifier):
         For a linear model, the coefficients of :meth:`decision_function`.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         For a linear model, its intercepts.
+    loss_ : str
+        The name of the loss that was kept.
     alpha_ : float
         The penalty of a linear model; NaN for a network.
     n_features_in_ : int
@@ -189,7 +196,9 @@ class SurrogateClassifier(BlendClassifier):
         self : object
             The fitted estimator. If fitting fails, it is left as it was.
         """
-        model, loss = resolve_model(self.estimator), check_surrogate(self.loss)
+        model = resolve_model(self.estimator)
+        chooses = isinstance(self.loss, str) and self.loss == "auto"
+        losses = AUTO_LOSSES if chooses else (check_surrogate(self.loss),)
         asker = f"loss={self.loss!r} must be trained here"
         require(model, "custom_loss", asker, f"{USE_OUR_MODEL}.")
         task = self._check_data(model, X, sample_weight)
@@ -198,17 +207,18 @@ class SurrogateClassifier(BlendClassifier):
         check_cv(self._cv, groups, n_rows)
         task = replace(
             task,
-            labels=target.codes == 1 if has_one_score(loss, target) else None,
+            labels=target.codes == 1 if has_one_score(losses[0], target) else None,
             classes=target.classes,
             y=target.codes,
             monitor=partial(accuracy, target),
         )
 
         fitter = self._fitter(model, task, [Fold.whole(task.weight)])
-        searches = fitter.searches_penalty
-        if searches or fitter.can.early_stopping:
+        # A network keeps the models of its folds. Any other needs folds only to choose.
+        refits = not fitter.can.early_stopping and (chooses or fitter.searches_penalty)
+        if refits or fitter.can.early_stopping:
             folds = self._folds(task, target.codes, groups)
-            may_skip = searches and isinstance(self._cv, Integral)
+            may_skip = refits and isinstance(self._cv, Integral)
             fitter = fitter.with_folds(tuning_folds(folds, target, may_skip=may_skip))
         check_memory(
             (2 * n_rows + 32 * len(fitter.held_out_rows)) * n_classes,
@@ -216,21 +226,22 @@ class SurrogateClassifier(BlendClassifier):
             "Check that y holds classes, or use fewer rows.",
         )
 
-        exact, convex = objectives(loss, target, searches=searches)
-        objective, start = for_search(exact) if searches else exact, None
-        with progress.step("convex fit"):
-            fit = tune_penalty(fitter, convex or objective)
-        if convex is not None:
-            with progress.step("continued fit"):
-                start, fit = fit, continued_fit(fit, objective, target)
-        if searches:
+        best = best_candidate(fitter, losses, target)
+        fit = best.fit
+        if refits:
             with progress.step("refit"):
-                fit = refit_exactly(fit, exact, start, target)
+                fit = refit_exactly(best, target)
 
         self._store_blend(export(fit))
-        self.classes_, self._has_probabilities_ = target.classes, is_cross_entropy(loss)
+        self.classes_, self.loss_ = target.classes, surrogate_name(best.loss)
+        # A method that came and went with the data would break a search.
+        self._has_probabilities_ = is_cross_entropy(self.loss)
         self.alpha_ = math.nan if fit.objective.alpha is None else fit.objective.alpha
         return self
+
+    def _migrate(self, saved: int) -> None:
+        if hasattr(self, "estimators_"):
+            self.loss_ = surrogate_name(self.loss)
 
     @available_if(_has_probabilities)
     @isolated

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.nn.functional import logsigmoid
 
 from ._comp_sum import in_full_precision
 from ._cost_sensitive import (
     ZERO_ONE,
     positive_labels,
+    single_score,
     surrogate_weights,
     weighted_margin_loss,
 )
@@ -25,13 +26,12 @@ SHRINKAGE = 10.0
 _LEAST_SHARE = 0.005
 
 
-def _check_label_scores(scores: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+def _check_shapes(scores: Tensor, y: Tensor) -> None:
     if scores.ndim != 2 or scores.shape != y.shape:
         raise ValueError(
             "scores and y must both have the shape (n_samples, n_labels); got "
             f"{tuple(scores.shape)} and {tuple(y.shape)}."
         )
-    return in_full_precision(scores), positive_labels(y)
 
 
 def label_set_loss(
@@ -85,7 +85,8 @@ def label_set_loss(
     """
     if not 0 <= q < torch.inf:
         raise ValueError(f"q must be a finite number that is not negative; got {q!r}.")
-    scores, positive = _check_label_scores(scores, y)
+    _check_shapes(scores, y)
+    scores, positive = in_full_precision(scores), positive_labels(y)
     _, fp, fn, _ = scores.new_tensor(surrogate_weights(costs, "reduced"))
     half_gain = torch.where(positive, fn, -fp) / 2
     middle = half_gain.abs().sum(1, keepdim=True)
@@ -99,23 +100,53 @@ def label_set_loss(
     return reduce_rows(values, sample_weight, reduction)
 
 
-def _count(positive: Tensor, flagged: Tensor, weight: Tensor | None) -> Tensor:
-    """Return each label's TP, FP, FN and TN in a batch."""
-    cells = [
-        side & call for call in (flagged, ~flagged) for side in (positive, ~positive)
-    ]
-    counted = torch.stack(cells).float()
-    return (counted if weight is None else counted * weight.detach().view(-1, 1)).sum(1)
+def _targets(y: Tensor, mask: Tensor | None) -> Tensor:
+    """Return labels as booleans, or else as probabilities; unknown ones are 0."""
+    if mask is not None:
+        y = y.where(mask, y.new_zeros(()))
+    if y.dtype == torch.bool or ((y == 0) | (y == 1)).all():
+        return y == 1
+    if ((y >= 0) & (y <= 1)).all():
+        return y
+    is_signed = y.abs() == 1
+    if not (is_signed if mask is None else is_signed | ~mask).all():
+        raise ValueError(
+            f"y must be in [0, 1] or {{-1, 1}}; got {y.unique()[:10].tolist()}. To leave "
+            "unknown labels out, pass a mask that is true where a label is known."
+        )
+    return y == 1
+
+
+def _known(mask: Tensor, y: Tensor) -> Tensor:
+    if not isinstance(mask, Tensor):
+        raise TypeError(f"mask must be a torch tensor; got {type(mask).__name__}.")
+    if mask.shape != y.shape:
+        raise ValueError(
+            f"mask has shape {tuple(mask.shape)}, but y has {tuple(y.shape)}."
+        )
+    if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
+        raise ValueError("mask must hold booleans, or 0 and 1.")
+    return mask != 0
+
+
+def _count(targets: Tensor, flagged: Tensor, weight: Tensor) -> Tensor:
+    """Return each label's expected TP, FP, FN and TN in a batch."""
+    positives = weight * targets
+    sides = positives, weight - positives
+    return torch.stack(
+        [(side * call).sum(0) for call in (flagged, ~flagged) for side in sides]
+    )
 
 
 class MultilabelMetricLoss(torch.nn.Module):
     """A criterion that trains for a micro- or macro-averaged metric in one run.
 
     Each label has a margin loss with the costs of a level, and the level follows the
-    metric of the running confusion counts, which are updated in training mode only. No
-    gradient passes through it. The counts start as those of a perfect classifier, since
-    an untrained one's level would make false positives almost free. This is a heuristic,
-    with no guarantee of its own.
+    metric of the running confusion counts. No gradient passes through it. A batch is
+    counted only in training mode and while gradients are on, so evaluation changes
+    nothing. The counts start as those of a perfect classifier, since an untrained one's
+    level would make false positives almost free. This is a heuristic, with no guarantee
+    of its own. Two classes are one label. Read more in the :ref:`guide <own_loop>`.
 
     Parameters
     ----------
@@ -130,6 +161,10 @@ class MultilabelMetricLoss(torch.nn.Module):
         The share of the running counts that each batch keeps, in [0, 1).
     reduction : {"mean", "sum", "none"}, default="mean"
         How the rows' losses, each a mean over the labels, are combined.
+    sync_counts : bool, default=False
+        Whether each batch's counts are summed over the processes of
+        ``torch.distributed``, so that all train with the same level. Every process must
+        then call the criterion in every training step. One process alone is not affected.
 
     Attributes
     ----------
@@ -146,6 +181,8 @@ class MultilabelMetricLoss(torch.nn.Module):
     >>> criterion(module(torch.randn(8, 5)), torch.eye(8, 3)).backward()
     """
 
+    sync_counts = False  # For a criterion that release 0.1 saved.
+
     def __init__(
         self,
         metric: Any,
@@ -154,6 +191,7 @@ class MultilabelMetricLoss(torch.nn.Module):
         loss: str | MarginLoss = "logistic",
         momentum: float = 0.99,
         reduction: str = "mean",
+        sync_counts: bool = False,
     ) -> None:
         super().__init__()
         if not hasattr(metric, "costs") or isinstance(metric, type):
@@ -168,6 +206,7 @@ class MultilabelMetricLoss(torch.nn.Module):
         check_reduction(reduction)
         self.metric, self.average, self.loss = metric, average, get_loss(loss)
         self.momentum, self.reduction = momentum, reduction
+        self.sync_counts = sync_counts
         self.counts = torch.zeros(4, 0)
 
     def get_extra_state(self) -> Tensor:
@@ -179,46 +218,104 @@ class MultilabelMetricLoss(torch.nn.Module):
         self.counts = state
 
     def forward(
-        self, scores: Tensor, y: Tensor, sample_weight: Tensor | None = None
+        self,
+        scores: Tensor,
+        y: Tensor,
+        sample_weight: Tensor | None = None,
+        *,
+        mask: Tensor | None = None,
     ) -> Tensor:
-        """Return the loss of raw scores and labels of shape (n_samples, n_labels)."""
-        scores, positive = _check_label_scores(scores, y)
+        """Return the loss of a batch.
+
+        Parameters
+        ----------
+        scores : Tensor of shape (n_samples, n_labels)
+            Raw scores; a label is predicted where its score is above 0. For two classes,
+            one score or two logits for each row.
+        y : Tensor of shape (n_samples, n_labels), or (n_samples,) for two classes
+            Labels in {0, 1} or {-1, 1}, booleans, or probabilities. A probability gives
+            the expected loss and the expected counts.
+        sample_weight : Tensor of shape (n_samples,), default=None
+            Non-negative weights of the rows.
+        mask : Tensor of the shape of y, default=None
+            True where the label is known. An unknown label has the loss 0 and is not
+            counted, whatever y holds there.
+
+        Returns
+        -------
+        Tensor
+            A scalar, or one value for each row.
+        """
+        mask = None if mask is None else _known(mask, y)
+        if y.ndim == 1:
+            scores, y = single_score(scores)[:, None], y[:, None]
+            mask = None if mask is None else mask[:, None]
+        _check_shapes(scores, y)
+        scores, targets = in_full_precision(scores), _targets(y, mask)
         # Bad weights are refused before they reach the counts.
         reduce_rows(scores.detach()[:, 0], sample_weight, "none")
-        values = self._row_losses(scores, positive, sample_weight)
+        values = self._row_losses(scores, targets, sample_weight, mask)
         return reduce_rows(values, sample_weight, self.reduction)
 
     def _row_losses(
-        self, scores: Tensor, positive: Tensor, weight: Tensor | None
+        self,
+        scores: Tensor,
+        targets: Tensor,
+        weight: Tensor | None,
+        mask: Tensor | None = None,
     ) -> Tensor:
-        if not self.counts.numel():
-            perfect = _count(positive, positive, weight).to(scores.dtype)
-            self.counts = perfect / (1 - self.momentum)
-        if self.counts.shape[1] != scores.shape[1]:
+        """Return the rows' losses; ``targets`` are booleans or probabilities."""
+        cells = torch.ones_like(scores) if mask is None else mask.to(scores.dtype)
+        if weight is not None:
+            cells = cells * weight.detach().view(-1, 1).to(scores.dtype)
+        if mask is not None:
+            scores = scores.where(mask, 0)
+        weights = self._weights(self._advance(scores.detach(), targets.detach(), cells))
+        if targets.dtype == torch.bool:
+            values = weighted_margin_loss(
+                scores, targets, self.loss, weights, errors_only=True
+            )
+        else:
+            targets, (_, alarm, miss, _) = targets.to(scores.dtype), weights.unbind(1)
+            values = targets * miss * self.loss(scores)
+            values = values + (1 - targets) * alarm * self.loss(-scores)
+        return (values if mask is None else values * mask).mean(1)
+
+    def _advance(self, scores: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+        """Return the counts from before this batch; in training, count it in."""
+        is_training = self.training and torch.is_grad_enabled()
+
+        def count(flagged: Tensor) -> Tensor:
+            counts = _count(targets.to(scores.dtype), flagged, weight)
+            is_shared = distributed.is_available() and distributed.is_initialized()
+            if is_training and self.sync_counts and is_shared:
+                distributed.all_reduce(counts)
+            return counts
+
+        before = self.counts.to(scores.device, scores.dtype)
+        if not before.numel():
+            # A perfect classifier makes no errors, also where the labels are uncertain.
+            tp, fp, _, _ = count(torch.ones_like(scores, dtype=torch.bool))
+            before = torch.stack([tp, 0 * tp, 0 * tp, fp]) / (1 - self.momentum)
+        if before.shape[1] != scores.shape[1]:
             raise ValueError(
-                f"The criterion has counted {self.counts.shape[1]} labels, but this batch "
+                f"The criterion has counted {before.shape[1]} labels, but this batch "
                 f"has {scores.shape[1]}. Use a new one."
             )
-        self.counts = self.counts.to(scores.device, scores.dtype)
-        values = weighted_margin_loss(
-            scores, positive, self.loss, self._weights(), errors_only=True
-        )
-        if self.training:
-            self.counts = self.momentum * self.counts + _count(
-                positive, scores > 0, weight
-            )
-        return values.mean(1)
+        if is_training:
+            self.counts = self.momentum * before + count(scores > 0)
+        return before
 
-    def _weights(self) -> Tensor:
+    def _weights(self, own: Tensor) -> Tensor:
         """Return the labels' weights for TP, FP, FN and TN, each with a mean of 1."""
-        pooled = self.counts.sum(1, keepdim=True)
+        pooled = own.sum(1, keepdim=True)
         n_positive, n_negative = pooled[::2].sum(), pooled[1::2].sum()
         # Until both classes have been seen, any counts stand in, and errors cost alike.
         has_both = (n_positive > 0) & (n_negative > 0)
         pooled, n_positive = pooled.where(has_both, 1), n_positive.where(has_both, 1)
         counts = pooled
         if self.average == "macro":
-            counts = self.counts + pooled * (SHRINKAGE / n_positive)
+            counts = own + pooled * (SHRINKAGE / n_positive)
         prior = (counts[::2].sum(0) / counts.sum(0)).clamp(1e-6, 1 - 1e-6)
         tp, fp, fn, tn = self.metric.costs(self.metric(*counts), prior=prior)
         miss, alarm = fn - tp, fp - tn

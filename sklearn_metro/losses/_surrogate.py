@@ -19,7 +19,7 @@ from ._multiclass import (
     OneVsAllLoss,
     SumLoss,
 )
-from ._names import get_loss
+from ._names import get_loss, loss_name
 from ._rounded import RoundedMax, RoundedOneVsAll, rounded
 
 ClassLoss = Callable[[Tensor, Tensor], Tensor]
@@ -52,8 +52,19 @@ def check_surrogate(loss: Any) -> MarginLoss | ClassLoss:
     except (TypeError, ValueError) as error:
         raise type(error)(
             f"{error} A multi-class loss such as MaxLoss('hinge'), or a function of "
-            "(scores, y), serves too."
+            "(scores, y), serves too, as does 'auto'."
         ) from None
+
+
+def surrogate_name(loss: Any) -> str:
+    """Return the name of a built-in loss or a function, and else that of its class."""
+    if isinstance(loss, MarginLoss):
+        return loss_name(loss)
+    return (
+        loss
+        if isinstance(loss, str)
+        else getattr(loss, "__name__", type(loss).__name__)
+    )
 
 
 def _takes_two(function: Callable[..., Any]) -> bool:

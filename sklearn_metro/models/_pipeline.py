@@ -18,9 +18,11 @@ from torch import Tensor
 from .._compat import safe_indexing
 from .._inputs.features import check_raw_features, dense
 from .._inputs.folds import Fold
+from .._inputs.module_inputs import ModuleInputs
 from .._inputs.nested import transform, unwrap
 from .._inputs.weights import as_row_counts
 from ._base import Blend, Capabilities, Job, Model, Trainer
+from ._network._trainer import NetworkTrainer
 from ._objectives import Task
 from ._values import trainer_of
 from ._wrapped._clones import seeded_copy
@@ -78,6 +80,14 @@ def _ending_in(pipeline: Pipeline, model: Any) -> Pipeline:
     return changed
 
 
+def _joined(parts: list[Any]) -> Any:
+    if isinstance(parts[0], ModuleInputs):
+        return ModuleInputs.joined(parts)
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, "csr")
+    return np.concatenate(parts)
+
+
 class _Prepared(NamedTuple):
     """The transformers of one fold, and a trainer of the rows as they put them out."""
 
@@ -123,11 +133,7 @@ class PipelineTrainer(Trainer[_State]):
             parts.append(transform(unwrap(steps)[0], safe_indexing(task.X, fold.test)))
         model = self._model.model
         parts = [model._check_features(copy(model), part, reset=True) for part in parts]
-        X = (
-            sparse.vstack(parts, "csr")
-            if sparse.issparse(parts[0])
-            else np.concatenate(parts)
-        )
+        X = _joined(parts)
         # Each row keeps its place. One that the fold does not use has no weight.
         rows, position = np.concatenate(fold), np.zeros(len(task.weight), np.intp)
         position[rows] = np.arange(len(rows))
@@ -137,6 +143,9 @@ class PipelineTrainer(Trainer[_State]):
 
     def fit(self, jobs: Sequence[Job]) -> list[_State]:
         """Run the jobs, one after another."""
+        first = self._prepare(jobs[0].fold, jobs[0].seed).trainer
+        if isinstance(first, NetworkTrainer):
+            first.expect(len(jobs) - 1)
         return [self._fit(job) for job in jobs]
 
     def _fit(self, job: Job) -> _State:

@@ -6,6 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris, load_wine, make_blobs
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -23,7 +24,7 @@ from sklearn_metro.losses import (
     OneVsAllLoss,
     SumLoss,
 )
-from sklearn_metro.models import LinearModel
+from sklearn_metro.models import LinearModel, MLPModel
 from tests.class_data import class_in_one_fold
 
 ALPHA = 0.02
@@ -267,3 +268,45 @@ def test_the_level_of_a_callable_does_not_set_the_penalty(factor, shift):
     loss.convex = True
     X, y = load_wine(return_X_y=True)
     assert SurrogateClassifier(loss=loss, cv=3).fit(X, y).score(X, y) > 0.98
+
+
+def flipped(rate, n_classes, seed):
+    """Return blobs in which a share of the labels, on one side, move to the next class."""
+    X, y = make_blobs(400, 3, centers=n_classes, center_box=(-4, 4), random_state=seed)
+    wrong = np.random.default_rng(seed).random(400) < 2 * rate * (
+        X[:, 0] > X[:, 0].mean()
+    )
+    return X, np.where(wrong, (y + 1) % n_classes, y)
+
+
+@pytest.mark.parametrize(
+    "model", [MLPModel(8, cycle_epochs=3), LinearModel(alpha=0.01)]
+)
+def test_auto_keeps_the_loss_that_is_best_on_the_held_out_rows(model):
+    fold, chosen = (np.arange(200), np.arange(200, 400)), set()
+    for seed, (rate, n_classes) in enumerate([(0, 2), (0.2, 2), (0.2, 3), (0.15, 4)]):
+        X, y = flipped(rate, n_classes, seed)
+        auto = SurrogateClassifier(model, loss="auto", cv=[fold]).fit(X, y)
+        named = clone(auto).set_params(loss=auto.loss_).fit(X, y)
+        assert np.mean(auto.predict(X) == named.predict(X)) > 0.99
+        chosen.add(auto.loss_)
+        if isinstance(model, LinearModel):
+            accuracy = {
+                name: SurrogateClassifier(model, loss=name)
+                .fit(X[:200], y[:200])
+                .score(X[200:], y[200:])
+                for name in ("logistic", "linear_core", "gce")
+            }
+            assert accuracy[auto.loss_] == max(accuracy.values())
+    assert len(chosen) > 1
+
+
+def test_auto_searches_the_penalty_and_has_no_probabilities():
+    X, y = flipped(0.15, 2, 1)
+    auto = SurrogateClassifier(loss="auto", cv=3).fit(X, y)
+    named = SurrogateClassifier(loss=auto.loss_, cv=3).fit(X, y)
+    assert auto.alpha_ == named.alpha_
+    assert_array_equal(auto.coef_, named.coef_)
+    separable = make_blobs(40, centers=[[-9], [9]], random_state=0)
+    assert auto.fit(*separable).loss_ == "logistic"  # It wins a tie.
+    assert not hasattr(auto, "predict_proba")

@@ -120,3 +120,74 @@ def test_bad_input():
         label_set_loss(scores, y[:, :1])
     with pytest.raises(ValueError, match="not negative"):
         label_set_loss(scores, y, q=-1)
+
+
+def warmed(n_labels=4, **options):
+    """Return a criterion that has counted one batch."""
+    criterion = MultilabelMetricLoss(FBeta(2), momentum=0.5, **options)
+    scores, y = random_batch(40, n_labels)
+    criterion(scores + y, y)
+    return criterion
+
+
+@pytest.mark.parametrize("average", ["micro", "macro"])
+@pytest.mark.parametrize("loss", ["logistic", "hinge"])
+def test_a_soft_target_is_the_expectation_over_hard_ones(average, loss):
+    scores, p = random_batch(1, 4)[0], torch.tensor([[0.2, 0.9, 0.0, 0.5]]).double()
+    sets = torch.tensor(list(product([0, 1], repeat=4)))
+    chances = torch.where(sets > 0, p, 1 - p).prod(1)
+    soft, hard = (warmed(average=average, loss=loss) for _ in range(2))
+    assert_close(soft(scores, p), hard(scores.expand(16, 4), sets, chances))
+    assert_close(soft.counts, hard.counts)
+
+
+@pytest.mark.parametrize("filler", [torch.nan, -100, 1])
+@pytest.mark.parametrize("signed", [False, True])
+def test_unknown_labels_are_as_if_absent(filler, signed):
+    scores, y = random_batch(30, 4)
+    known = random_batch(31, 4)[1][1:] | (scores > 0.5)
+    given = (2 * y.double() - 1 if signed else y.double()).where(known, filler)
+    masked, flat = (MultilabelMetricLoss(FBeta(), reduction="sum") for _ in range(2))
+    for _ in range(2):  # Pooled counts do not care which label an entry belongs to.
+        value = 4 * masked(scores.where(known, torch.inf), given, mask=known)
+        expected = flat(scores[known], y[known])
+        assert_close(value, expected)
+    assert_close(masked.counts.sum(1), flat.counts[:, 0])
+    assert_close(*(torch.autograd.grad(v, scores)[0] for v in (value, expected)))
+    assert masked(scores, given, mask=known & False) == 0
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode, None])
+def test_evaluation_leaves_no_trace_even_before_the_first_step(context):
+    scores, y = random_batch(30, 4)
+    plain, watched = (MultilabelMetricLoss(FBeta(), momentum=0.5) for _ in range(2))
+    for _ in range(3):
+        with (context or torch.enable_grad)():
+            assert watched.train(context is not None)(-scores[:5], ~y[:5]).isfinite()
+        assert watched.train()(scores, y) == plain(scores, y)
+    assert torch.equal(watched.counts, plain.counts)
+
+
+def test_two_classes_are_one_label():
+    scores, y = random_batch(30, 1)
+    expected = warmed(1)(scores, y)
+    assert_close(warmed(1)(scores[:, 0], y[:, 0]), expected)
+    logits = torch.cat([1 + 0 * scores, 1 + scores], dim=1)
+    assert_close(warmed(1)(logits, y[:, 0].long()), expected)
+
+
+@pytest.mark.parametrize(
+    ("y", "mask", "cause"),
+    [
+        ([[0, -1], [1, 0]], None, "pass a mask"),
+        ([[0, 1.5], [1, 0]], None, r"in \[0, 1\]"),
+        ([[0, torch.nan], [1, 0]], None, "pass a mask"),
+        ([[0, 1], [1, 0]], [True, False], "mask has shape"),
+        ([[0, 1], [1, 0]], [[1, 0.5], [1, 1]], "booleans"),
+    ],
+)
+def test_bad_targets(y, mask, cause):
+    criterion = MultilabelMetricLoss(FBeta())
+    with pytest.raises(ValueError, match=cause):
+        criterion(torch.zeros(2, 2), torch.tensor(y), mask=mask and torch.tensor(mask))
+    assert not criterion.counts.numel()

@@ -1,7 +1,7 @@
 """Batches and a criterion for skorch, for one job."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -11,10 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Subset
 
+from ..._inputs.batches import Collate
 from ..._inputs.features import dense
 from ..._inputs.folds import Rows
+from ..._inputs.module_inputs import ModuleInputs
 from ..._inputs.pairs import Pairs
 from ..._tensors import row_blocks, to_tensor
+from ...losses import MultilabelMetricLoss
 from ...losses._adversarial import Inputs
 from .._base import Job
 from .._objectives import Task
@@ -53,7 +56,9 @@ class BatchLoader:
         """Get ready to serve this module on its device."""
         self.module, self.reader, self.device = module, reader, device
         if isinstance(self.objective.loss, nn.Module):
-            self.objective.loss.to(device)
+            for part in self.objective.loss.to(device).modules():
+                if isinstance(part, MultilabelMetricLoss):
+                    part.sync_counts = self.processes.size > 1
         self._dtype = dtype = next(module.parameters()).dtype
         n_rows = len(self._weight)
 
@@ -62,7 +67,10 @@ class BatchLoader:
                 lambda r: to_tensor(dense(matrix[r]), dtype, device), n_rows
             )
 
-        self._features = DeviceCache(partial(reader, self._X, device=device), n_rows)
+        if not isinstance(self._X, ModuleInputs):
+            self._features = DeviceCache(
+                partial(reader, self._X, device=device), n_rows
+            )
         self._targets = cached(self.objective.targets, dtype)
         self._weights = cached(self._weight, dtype)
         # Apple GPUs have no float64.
@@ -114,17 +122,28 @@ class BatchLoader:
         return scores.sigmoid() if self._outputs == "labels" else scores.softmax(1)
 
     def batches(
-        self, dataset: Any, batch_size: int, *, training: bool, **ignored: Any
+        self,
+        dataset: Any,
+        batch_size: int,
+        *,
+        training: bool,
+        collate_fn: Collate | None = None,
+        **ignored: Any,
     ) -> "_Batches":
         """Stand in for skorch's DataLoader, which reads one row at a time."""
-        return _Batches(self, dataset, batch_size, training)
+        cut = partial(self._cut, dataset, batch_size, training, collate_fn)
+        n_shards = self.processes.size if training else 1
+        return _Batches(cut, math.ceil(len(dataset) // n_shards / batch_size))
 
-    def cut(self, dataset: Any, size: int, training: bool) -> Iterator[tuple[Any, Any]]:
+    def _cut(
+        self, dataset: Any, size: int, training: bool, collate: Collate | None
+    ) -> Iterator[tuple[Any, Any]]:
         """Yield batches of nearly equal size, so that none is a lone last row."""
         if not isinstance(dataset, Subset):  # A callback predicts on rows of its own.
-            rows = np.arange(len(dataset))
+            rows, X = np.arange(len(dataset)), getattr(dataset, "X", dataset)
+            X = ModuleInputs.of(X, collate) or X
             for block in row_blocks(len(rows), size):
-                yield self.reader(dataset.X, rows[block], self.device), None
+                yield self.reader(X, rows[block], self.device), None
             return
         rows = np.asarray(dataset.indices)
         if training:
@@ -132,16 +151,19 @@ class BatchLoader:
         index = to_tensor(rows, device=self.device)
         for block in row_blocks(len(rows), size):
             batch = self.rows, self._index = rows[block], index[block]
-            yield self._features(*batch), self._labels(*batch)
+            yield self._read(collate), self._labels(*batch)
+
+    def _read(self, collate: Collate | None) -> Any:
+        if isinstance(self._X, ModuleInputs):  # Items may be padded or augmented anew.
+            return self.reader(self._X.collated_by(collate), self.rows, self.device)
+        return self._features(self.rows, self._index)
 
 
 class _Batches:
     def __init__(
-        self, loader: BatchLoader, dataset: Any, size: int, training: bool
+        self, cut: Callable[[], Iterator[tuple[Any, Any]]], length: int
     ) -> None:
-        self._cut = partial(loader.cut, dataset, size, training)
-        n_shards = loader.processes.size if training else 1
-        self._length = math.ceil(len(dataset) // n_shards / size)
+        self._cut, self._length = cut, length
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return self._cut()

@@ -1,5 +1,7 @@
 """Feed rows to a module, and read scores from what it returns."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from ..._inputs.features import Matrix, dense
 from ..._inputs.folds import Rows
+from ..._inputs.module_inputs import ModuleInputs
 from ..._tensors import coo_tensor, row_blocks, to_tensor
 from ...losses._cost_sensitive import single_score
 from .._scaling import scale_sparse
@@ -55,9 +58,11 @@ class Reader:
     dtype: torch.dtype
     scaling: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None
 
-    def __call__(self, X: Matrix, rows: Rows, device: torch.device) -> Tensor:
-        """Return the rows as one tensor."""
+    def __call__(self, X: Matrix, rows: Rows, device: torch.device) -> Any:
+        """Return the rows as one tensor; named inputs as a dict, whose integers stay."""
         batch = X[rows]
+        if isinstance(batch, ModuleInputs):
+            return self._of_inputs(batch, device)
         if self.scaling is None:
             return to_tensor(dense(batch), self.dtype, device)
         center, factor = self.scaling
@@ -70,6 +75,16 @@ class Reader:
         values = to_tensor(part.data, self.dtype, device)
         return coo_tensor(indices, values, part.shape)
 
+    def _of_inputs(self, inputs: ModuleInputs, device: torch.device) -> Any:
+        if not isinstance(batch := inputs.read(), dict):
+            return to_tensor(batch, self.dtype, device)
+        return {
+            name: to_tensor(
+                part, self.dtype if part.dtype.kind == "f" else None, device
+            )
+            for name, part in batch.items()
+        }
+
 
 def reader_for(module: nn.Module, X: Matrix) -> Reader:
     """Return a reader in a module's float type; integers stay so for embeddings."""
@@ -81,22 +96,45 @@ def reader_for(module: nn.Module, X: Matrix) -> Reader:
     return Reader(next(module.parameters()).dtype)
 
 
+def call(module: nn.Module, batch: Any) -> Any:
+    """Call a module on a batch; as in skorch, a dict holds its arguments by name."""
+    return module(**batch) if isinstance(batch, dict) else module(batch)
+
+
 def first_output(outputs: Any) -> Tensor:
-    """Return a module's prediction: as in skorch, the first of several outputs."""
-    prediction = outputs[0] if isinstance(outputs, tuple | list) else outputs
+    """Return a module's prediction: its logits or, as in skorch, its first output."""
+    prediction = getattr(outputs, "logits", outputs)
+    if isinstance(prediction, Mapping):
+        prediction = prediction.get("logits", prediction)
+    elif isinstance(prediction, tuple | list):
+        prediction = prediction[0]
     if not isinstance(prediction, Tensor):
         raise TypeError(
             f"The module returned a {type(prediction).__name__}; it must return a "
-            "tensor with one score or two logits for each row."
+            "tensor with the scores of each row, or an object that has one as logits."
         )
     return prediction
 
 
-def final_activation(module: nn.Module, batch: Tensor) -> str | None:
+@contextmanager
+def returning_logits(module: nn.Module, batch: Any) -> Iterator[None]:
+    """Have a module that returns an object give only its logits, which skorch can read."""
+    with torch.no_grad():
+        outputs = call(module.eval(), batch)
+    is_readable = isinstance(outputs, Tensor | tuple | list)
+    with nullcontext() if is_readable else module.register_forward_hook(_only_logits):
+        yield
+
+
+def _only_logits(module: nn.Module, inputs: Any, outputs: Any) -> Tensor:
+    return first_output(outputs)
+
+
+def final_activation(module: nn.Module, batch: Any) -> str | None:
     """Return "softmax" or "sigmoid" if a module ends in one, as many for skorch do."""
     module.eval()
     with torch.enable_grad():
-        node: Any = first_output(module(batch)).grad_fn
+        node: Any = first_output(call(module, batch)).grad_fn
     while node is not None and node.name().startswith(_RESHAPES):
         node = node.next_functions[0][0]
     last = "" if node is None else node.name().lower()
@@ -105,7 +143,7 @@ def final_activation(module: nn.Module, batch: Tensor) -> str | None:
     )
 
 
-def activation_bytes(module: nn.Module, batch: Tensor) -> int:
+def activation_bytes(module: nn.Module, batch: Any) -> int:
     """Return about what a training step holds at once, of what its forward pass made."""
     saved: dict[int, Tensor] = {}
 
@@ -116,7 +154,7 @@ def activation_bytes(module: nn.Module, batch: Tensor) -> int:
         return tensor.detach()
 
     with torch.enable_grad(), saved_tensors_hooks(note, lambda tensor: tensor):
-        module(batch)
+        call(module, batch)
     sizes = [tensor.nbytes for tensor in saved.values()]
     saved.clear()  # The tensors' graph refers to the hook, and so to them.
     return sum(sizes) + max(sizes, default=0)  # The largest has a gradient beside it.
@@ -157,11 +195,15 @@ def module_scores(
     """Score rows in batches, with a module that is in evaluation mode on the device."""
     rows = np.arange(X.shape[0])
     with torch.no_grad():
-        return torch.cat(
+        batches = (
+            reader(X, rows[b], device) for b in row_blocks(len(rows), batch_size)
+        )
+        scores = torch.cat(
             [
-                output_scores(
-                    module(reader(X, rows[block], device)), activation, n_outputs
-                )
-                for block in row_blocks(len(rows), batch_size)
+                output_scores(call(module, each), activation, n_outputs)
+                for each in batches
             ]
         )
+    if len(scores) != len(rows):
+        raise ValueError(f"The module gave {len(scores)} scores for {len(rows)} rows.")
+    return scores

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from skorch import NeuralNet
-from torch import Tensor, nn
+from torch import nn
 
 from ._average import RunningAverage
 from ._forward import first_output
@@ -30,11 +30,11 @@ class _Net(NeuralNet):
         super().__init__(*args, **kwargs)
         self.mixed_precision, self.averaged = mixed_precision, averaged
 
-    def infer(self, x: Tensor, **fit_params: Any) -> Any:
+    def infer(self, x: Any, **fit_params: Any) -> Any:
         # Held-out rows set the threshold, so they are scored as predict will score them.
         if not (self.mixed_precision and self.module_.training):
             return super().infer(x, **fit_params)
-        with torch.autocast(x.device.type, torch.bfloat16):
+        with torch.autocast(torch.device(self.device).type, torch.bfloat16):
             outputs = first_output(super().infer(x, **fit_params))
         return outputs.to(torch.promote_types(outputs.dtype, torch.float32))
 

@@ -14,7 +14,7 @@ from skorch.callbacks import Callback
 from skorch.dataset import Dataset
 from skorch.helper import predefined_split
 from skorch.utils import noop
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Subset
 
 from ..._inputs.folds import Rows
@@ -23,11 +23,19 @@ from ..._inputs.seeds import seeded_torch
 from .._base import Job
 from .._objectives import Task
 from ._batch_loader import BatchLoader, Criterion
-from ._forward import Reader, Trained, activation_bytes, final_activation, reader_for
+from ._forward import (
+    Reader,
+    Trained,
+    activation_bytes,
+    final_activation,
+    reader_for,
+    returning_logits,
+)
 from ._process_group import ProcessGroup
 
-# These change only how fast or in what order a DataLoader works.
+# These are honoured, or change only how fast or in what order a DataLoader works.
 _HARMLESS = {
+    "collate_fn",
     "batch_size",
     "shuffle",
     "drop_last",
@@ -52,7 +60,7 @@ def check_user_net(net: NeuralNet) -> None:
     if custom:
         raise ValueError(
             f"The skorch net sets {', '.join(custom)}, but its batches are cut from X "
-            "here. Move that step into the module or in front of the estimator."
+            "here. Move that step into the module, a collate_fn, or a Dataset given as X."
         )
 
 
@@ -132,13 +140,17 @@ def train(
     reader: Reader | None,
     patience: float,
     n_epochs: int | None,
+    on_ready: Callable[[nn.Module], None] | None = None,
 ) -> Trained:
-    """Train a clone of the net, for ``n_epochs`` or else until it stops improving."""
+    """Train a clone of the net, for ``n_epochs`` or else until it stops improving.
+
+    ``on_ready`` is shown the module before its first step.
+    """
     net = clone(template)
     processes = ProcessGroup(net)
     processes.check_same(job)
     with processes.forgetting():
-        return _train(net, processes, task, job, reader, patience, n_epochs)
+        return _train(net, processes, task, job, reader, patience, n_epochs, on_ready)
 
 
 def _train(
@@ -149,6 +161,7 @@ def _train(
     reader: Reader | None,
     patience: float,
     n_epochs: int | None,
+    on_ready: Callable[[nn.Module], None] | None,
 ) -> Trained:
     loader = BatchLoader(task, job, processes)
     y = loader.shown_labels
@@ -185,12 +198,15 @@ def _train(
             "Let it return raw scores."
         )
     _check_size(net, loader, task, job.fold.train)
+    if on_ready is not None:
+        on_ready(module)
     if job.start is not None:
         module.load_state_dict(job.start.module.state_dict())
 
-    with seeded_torch(job.seed, loader.device):
-        _run(net, _subset(data, job.fold.train))
-    net.notify("on_train_end", X=task.X, y=y)
+    with returning_logits(module, probe):
+        with seeded_torch(job.seed, loader.device):
+            _run(net, _subset(data, job.fold.train))
+        net.notify("on_train_end", X=task.X, y=y)
     if not keep_best.weights:
         raise ValueError("The skorch net stopped before the end of its first epoch.")
     module.load_state_dict(keep_best.weights)

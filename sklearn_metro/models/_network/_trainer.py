@@ -61,6 +61,9 @@ class NetworkModel(Model):
     def _warn_unconverged(self) -> None:
         """Warn that training ran out of epochs, if that is not what the user asked for."""
 
+    def _warn_if_large(self, module: nn.Module) -> None:
+        """Warn, if it is large, that a module is about to be trained again and again."""
+
     def _trainer(self, task: Task) -> Trainer[Any]:
         return NetworkTrainer(self, task)
 
@@ -140,11 +143,21 @@ class NetworkTrainer(Trainer[Trained]):
 
     def __init__(self, model: NetworkModel, task: Task) -> None:
         self._model, self._task, self._reader = model, task, model._reader(task)
+        self._n_expected, self._has_warned = 0, False
+
+    def expect(self, n_trainings: int) -> None:
+        """Count trainings of the same ``fit``, whether or not this trainer runs them."""
+        self._n_expected += n_trainings
 
     def fit(self, jobs: Sequence[Job]) -> list[Trained]:
         """Train the modules."""
         train = partial(_train, self._model, self._task, self._reader)
-        trained = run_all(train, ((job,) for job in jobs), self._task.n_jobs)
+        self.expect(sum(len(job.fold.test) > 0 for job in jobs))
+        # Only a worker builds the module, so the first one is left to judge its size.
+        warns = self._n_expected > 1 and not self._has_warned
+        self._has_warned |= warns
+        calls = ((job, warns and not i) for i, job in enumerate(jobs))
+        trained = run_all(train, calls, self._task.n_jobs)
         # Added here, the objectives need not come back from the workers.
         earlier = (job.start.stages if job.start else () for job in jobs)
         return [
@@ -174,13 +187,16 @@ class NetworkTrainer(Trainer[Trained]):
             self._model._warn_unconverged()
 
 
-def _train(model: NetworkModel, task: Task, reader: Reader | None, job: Job) -> Trained:
+def _train(
+    model: NetworkModel, task: Task, reader: Reader | None, job: Job, warns: bool
+) -> Trained:
     from ._skorch import train
 
     def run(job: Job, n_epochs: int | None = None) -> Trained:
         with seeded_torch(job.seed), torch.enable_grad():
             net = model._net(task, job.objective.n_outputs)
-            return train(net, task, job, reader, model._patience(), n_epochs)
+            on_ready = model._warn_if_large if warns else None
+            return train(net, task, job, reader, model._patience(), n_epochs, on_ready)
 
     if len(job.fold.test):
         return run(job)
