@@ -144,8 +144,9 @@ class CrossFitter:
             child_seed(self.seed, i) if len(fold.test) else self.seed
             for i, fold in enumerate(self.folds)
         ]
+        refits = self.refits
         jobs = [
-            Job(objective, fold, seeds[i], start and start.states[i])
+            Job(objective, fold, seeds[i], start and start.states[i], refits)
             for objective, start in zip(objectives, starts, strict=True)
             for i, fold in enumerate(self.folds)
         ]

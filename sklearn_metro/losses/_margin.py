@@ -280,6 +280,9 @@ class GeneralizedCrossEntropy(MarginLoss):
         )
 
     def _value_and_slope(self, margins: Tensor) -> tuple[Tensor, Tensor]:
+        if self.q == 0.5:  # METRO's own; a root is quicker than two more exponentials.
+            root, miss = margins.sigmoid().sqrt_(), margins.neg().sigmoid_()
+            return miss.div(root + 1).mul_(2), miss.mul_(root).neg_()
         exponent = logsigmoid(margins).mul_(self.q).clamp_(min=-_LARGEST_EXPONENT)
         value = exponent.expm1_().div_(-self.q)
         return value, (value * self.q).sub_(1).mul_(margins.neg().sigmoid_())

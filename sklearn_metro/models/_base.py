@@ -42,13 +42,15 @@ State = TypeVar("State", bound=Fit)
 class Job(NamedTuple):
     """One fit: an objective, its rows, a seed, and an earlier state to start from.
 
-    A job that holds no rows out is a final refit.
+    A job that holds no rows out is a final refit. One that ``precedes_refit`` sets the
+    thresholds of such a job, so it must come as near to the minimum.
     """
 
     objective: Objective
     fold: Fold
     seed: int
     start: Any
+    precedes_refit: bool = False
 
 
 class Blend(NamedTuple):

@@ -55,7 +55,8 @@ class LinearModel(ScoringModel):
         that is kept reached it.
     tol : float, default=1e-4
         A fit on a fold stops when its objective is estimated to be within this share of
-        the minimum. A refit on all rows goes on to ``tol ** 2``.
+        the minimum. A refit on all rows goes on to ``tol ** 2``. Where none follows, a
+        margin loss that is not convex stops at ten times ``tol``.
 
     Attributes
     ----------

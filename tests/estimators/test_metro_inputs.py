@@ -159,7 +159,8 @@ def test_a_shuffling_splitter_is_asked_once():
 
 @pytest.mark.parametrize("cv", [0.3, TimeSeriesSplit(3)])
 def test_folds_that_do_not_cover_all_rows(plain, cv):
-    assert METROClassifier(cv=cv).fit(X, y).score(X, y) > plain.score(X, y) - 0.05
+    new = imbalanced(5000, seed=1)
+    assert METROClassifier(cv=cv).fit(X, y).score(*new) > plain.score(*new) - 0.05
 
 
 @pytest.mark.parametrize("routing", [False, True])

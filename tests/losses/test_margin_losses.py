@@ -57,7 +57,9 @@ def test_parameters_follow_the_definitions():
     assert_close(GeneralizedCrossEntropy(1e-9)(MARGINS), Logistic()(MARGINS))
 
 
-@every_loss
+@pytest.mark.parametrize(
+    "loss", [*MARGIN_LOSSES, GeneralizedCrossEntropy(0.5)], ids=repr
+)
 def test_gradients_and_closed_forms(loss):
     margins = MARGINS.clone().requires_grad_()
     assert torch.autograd.gradcheck(loss, margins)

@@ -165,6 +165,12 @@ def test_text_has_its_own_families_in_either_container():
     assert thin.score(X[150:], Y[150:]) > 0.9
 
 
+def test_a_network_joins_on_text_with_many_labels():
+    X = sparse.random_array((60, 300), density=0.05, format="csr", rng=0)
+    history = MMOClassifier("auto", cv=2).fit(X, X[:, :100] > 0).estimator_.history_
+    assert history["family"][-1] == "network"
+
+
 def test_deferral_takes_it_as_the_first_stage():
     X, y = rings()
     system = TwoStageDeferral(QUICK, consultation_cost=0.2, cv=2).fit(

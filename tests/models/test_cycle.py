@@ -121,6 +121,7 @@ def test_refusals(estimator, container, cause):
         estimator.fit(container(X), y)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("setting", [{"alpha": 0.01}, {"learning_rate": 0.003}])
 def test_settings_for_a_constant_rate_keep_it(setting):
     X = np.random.default_rng(0).normal(size=(100, 4))

@@ -14,8 +14,8 @@ from .._linear import LinearModel
 from .._mlp import MLPModel
 from .._objectives import Task
 from .._resolve import resolve_model, unwrap_labels
-from .._wrapped._model import frozen_classes
 from .._tree._model import LabelTreeModel
+from .._wrapped._model import frozen_classes
 from ._kernel import KernelRidge
 from ._model import AutoModel
 from ._neighbours import Neighbours
@@ -28,6 +28,8 @@ _MOST_BOOSTED, _MOST_IN_FOREST = 30, 200
 # With more rows a forest takes longer than all the others, and adds little to them.
 _MOST_FOREST_ROWS = 100_000
 _MOST_EMBEDDED = 200
+# On text a network doubles the time, and repays that where many labels share its layer.
+_LEAST_TO_SHARE = 100
 # A stack holds several scores of every label on every held-out row.
 _MOST_STACKED = 2000
 
@@ -93,7 +95,8 @@ def _check_classes(classifier: Any, task: Task) -> None:
 
 def _usual(encoder: TableEncoder, task: Task, n_outputs: int) -> list[str]:
     if encoder.is_text:
-        return ["linear", "kernel_ridge", "neighbors"]
+        is_shared = task.outputs == "labels" and n_outputs >= _LEAST_TO_SHARE
+        return ["linear", "kernel_ridge", "neighbors", *["network"] * is_shared]
     has_forest = n_outputs <= _MOST_IN_FOREST and len(task.weight) <= _MOST_FOREST_ROWS
     forest = ["extra_trees"] * has_forest
     if task.outputs == "labels":

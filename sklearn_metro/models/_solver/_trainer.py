@@ -38,6 +38,8 @@ _FLOAT64_LIMIT = 2**22
 _LABELS_AT_ONCE, _LABELS_ON_DEVICE = 96, 1536
 # The fewest copies of its weights that a solve holds.
 _SOLVER_COPIES = 16
+# A bounded loss creeps down for most of its iterations, which held-out rows do not repay.
+_LOOSER_IF_BOUNDED = 10
 
 
 class Solved(NamedTuple):
@@ -209,12 +211,12 @@ class LinearTrainer(Trainer[Solved]):
         self, jobs: Sequence[Any], job_rows: JobRows, part: slice, start: Tensor
     ) -> tuple[Solution, Callable[[Tensor], Iterable[tuple[slice, Tensor]]]]:
         """Return the solution, and the function that scores rows with it."""
-        is_refit = not len(jobs[0].fold.test)
-        limits = {
-            "max_iter": self._model.max_iter,
-            "tol": self._model.tol ** (2 if is_refit else 1),
-        }
-        design, objective = self._design, jobs[0].objective
+        design, objective, tol = self._design, jobs[0].objective, self._model.tol
+        if not len(jobs[0].fold.test):
+            tol **= 2
+        elif isinstance(objective, MarginObjective) and not objective.loss.convex:
+            tol *= 1 if jobs[0].precedes_refit else _LOOSER_IF_BOUNDED
+        limits = {"max_iter": self._model.max_iter, "tol": tol}
         if isinstance(objective, WorstCaseObjective):
             solver = RobustSolver(design, self._task.X, self._used, objective)
             return solver.solve(jobs, job_rows, start, limits), solver.scores
