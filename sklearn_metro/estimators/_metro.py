@@ -88,7 +88,7 @@ class METROClassifier(BlendClassifier):
     data. It starts from a logistic fit, continues with bounded losses under weaker
     penalties, tunes each candidate's threshold, and averages the fold models of the
     candidates that do best on held-out rows. Read more in the guides to
-    :ref:`the method <metro>` and to :ref:`floors, costs and many classes <goals>`.
+    :ref:`the method <metro>` and to :ref:`the choice of a metric <goals>`.
 
     Parameters
     ----------
