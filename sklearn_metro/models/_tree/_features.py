@@ -9,7 +9,10 @@ from sklearn.preprocessing import normalize
 
 from ..._inputs.features import Matrix, dense
 from ..._tensors import row_blocks
-from .._scaling import FARTHEST, feature_moments, feature_units, is_mostly_zero
+from .._scaling import FARTHEST, feature_moments, is_mostly_zero
+
+# The non-zero values of ordinary columns are within this factor of the usual size.
+_SAME_SCALE = 10.0
 
 
 class RowScaling(NamedTuple):
@@ -30,10 +33,15 @@ class RowScaling(NamedTuple):
         columns = np.flatnonzero(moments.std)
         if not len(columns):  # One feature that is always 0 leaves the intercepts.
             return cls(np.zeros(1, np.intp), np.zeros(1), np.zeros(1))
-        factor = 1 / feature_units(moments, "auto")[columns]
-        if is_mostly_zero(moments):
-            return cls(columns, factor, None)
-        return cls(columns, factor / np.sqrt(len(columns)), moments.mean[columns])
+        mean, std, density = (values[columns] for values in moments)
+        if not is_mostly_zero(moments):
+            return cls(columns, 1 / std / np.sqrt(len(columns)), mean)
+        # A price beside the words would be most of a row's length. A column of small values
+        # is raised only so far, since TF-IDF makes those of common words small on purpose.
+        sizes = np.hypot(mean, std) / np.sqrt(density)
+        ratio = sizes / np.median(sizes)
+        target = np.where(ratio > _SAME_SCALE, 1, ratio.clip(min=1 / _SAME_SCALE))
+        return cls(columns, target / sizes, None)
 
     def __call__(self, X: Matrix) -> Matrix:
         """Return the scaled rows, in single precision."""

@@ -6,80 +6,81 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.special import expit
 
 from ..._inputs.features import Matrix
 from ..._inputs.folds import Fold, Rows
-from .._base import Job
+from ..._inputs.used_columns import UsedColumns
+from .._base import Blend, Job
 from .._linear import LinearModel
 from .._objectives import MarginObjective, Task, constant_scores
 from ._row_space import solve_in_row_space
 
 
 class Node(NamedTuple):
-    """The children's log-odds are ``X[:, features] @ weights + intercepts``."""
+    """The children's log-odds are ``X[:, features] @ weights + intercepts``.
+
+    ``weights`` are the three arrays of a CSR matrix, which any format can save.
+    """
 
     children: NDArray[np.intp]
     features: NDArray[np.int32]
-    weights: Any
+    weights: tuple[NDArray[Any], ...]
     intercepts: NDArray[np.float32]
 
-    def scores(self, X: Matrix) -> NDArray[np.float32]:
-        """Return each child's log-odds, given that a row has one of the node's labels."""
-        product = X[:, self.features] @ self.weights
-        if sparse.issparse(product):
-            product = product.toarray()
-        return np.asarray(product + self.intercepts)
+    def probabilities(self, X: Matrix) -> NDArray[np.float32]:
+        """Return each child's probability, given that a row has one of the node's labels."""
+        shape = len(self.features), len(self.children)
+        weights, X = sparse.csr_array(self.weights, shape), X[:, self.features]
+        if sparse.issparse(X):
+            used = UsedColumns.of(X)
+            scores = used.take(X) @ weights[used.index].toarray()
+        else:  # In single precision, a row would be rounded by its place in the batch.
+            scores = (X.astype(np.float64) @ weights.toarray()).astype(np.float32)
+        scores += self.intercepts
+        return np.asarray(expit(scores, out=scores))
 
 
 class NodeData(NamedTuple):
-    """A node's children, its rows, and which children each of those has, as CSC.
+    """A node's children, its rows, which children each of those has (CSC), and its weight.
 
-    ``weight`` is that of every row in the tree's fold.
+    ``total`` is the weight of all the rows of the tree.
     """
 
     children: NDArray[np.intp]
     rows: Rows
     targets: Any
     weight: NDArray[np.float64]
+    total: float
 
 
 def fit_node(
     model: Any, X: Matrix, data: NodeData, device: torch.device
 ) -> tuple[Node, bool]:
     """Return the pruned node, and whether it has converged."""
-    children, rows, targets, _ = data
-    features, X = _used_features(X[rows])
-    weight, n_positives = data.weight[rows], np.diff(targets.indptr)
-    priors = (weight / weight.sum()) @ targets
-    intercepts = constant_scores(priors, data.weight.sum()).astype(np.float32)
+    children, rows, targets, weight, total = data
+    X, shares, n_positives = X[rows], weight / weight.sum(), np.diff(targets.indptr)
+    intercepts = constant_scores(shares @ targets, total).astype(np.float32)
     # A child that is on in all of the rows, or in none, keeps that constant.
     free = np.flatnonzero((n_positives > 0) & (n_positives < len(rows)))
-    if not (len(free) and len(features)):
-        nothing = sparse.csr_array((0, len(children)), dtype=np.float32)
-        return Node(children, features[:0], nothing, intercepts), True
+    if not (len(free) and X.size):
+        none = np.zeros(0, np.int32)
+        weights = np.zeros(0, np.float32), none, np.zeros(1, np.int32)
+        return Node(children, none, weights, intercepts), True
 
-    limits = {"max_iter": model.max_iter, "tol": model.tol}
-    solve = solve_in_row_space if 2 * len(rows) < len(features) else _solve
+    used, limits = UsedColumns.of(X), {"max_iter": model.max_iter, "tol": model.tol}
+    X = used.take(X)
+    solve = solve_in_row_space if 2 * len(rows) < used.n_used else _solve
     coef, intercepts[free], converged = solve(
         X, targets[:, free].toarray(), model.C * weight, device, limits
     )
     # On average, the weights that are pruned live on in the intercept.
-    mean = (weight / weight.sum()).astype(np.float32) @ X
-    kept, weights = _prune(coef, model.min_weight)
-    intercepts[free] += mean @ coef - mean[kept] @ weights
-    parts = weights.data, free.astype(np.int32)[weights.indices], weights.indptr
-    weights = sparse.csr_array(parts, shape=(len(kept), len(children)))
-    return Node(children, features[kept], weights, intercepts), converged
-
-
-def _used_features(X: Matrix) -> tuple[NDArray[np.int32], Matrix]:
-    """Return the features that some rows have, and the rows in only those."""
-    if not sparse.issparse(X):
-        return np.arange(X.shape[1], dtype=np.int32), X
-    is_used = np.zeros(X.shape[1], dtype=bool)
-    is_used[X.indices] = True
-    features = np.flatnonzero(is_used).astype(np.int32)
-    return features, X[:, features]
+    mean = shares.astype(np.float32) @ X
+    kept, pruned = _prune(coef, model.min_weight)
+    intercepts[free] += mean @ coef - mean[kept] @ pruned
+    features = np.arange(used.n_total, dtype=np.int32)[used.index][kept]
+    weights = pruned.data, free.astype(np.int32)[pruned.indices], pruned.indptr
+    return Node(children, features, weights, intercepts), converged
 
 
 def _solve(
@@ -97,9 +98,11 @@ def _solve(
     task = Task(X, weight, labels=sparse.csc_array(positive), device=device)
     objective = MarginObjective.plain(np.arange(positive.shape[1]))
     job = Job(objective._replace(alpha=1 / weight.sum()), Fold.whole(weight), 0, None)
-    (solved,) = model._trainer(task).fit([job])
-    coef = np.ascontiguousarray(solved.coef.T, dtype=np.float32)
-    return coef, solved.intercept.astype(np.float32), solved.converged
+    trainer = model._trainer(task)
+    (solved,) = trainer.fit([job])
+    (fitted,) = trainer.export(Blend.mean([solved], positive.shape[1])).members
+    coef = np.ascontiguousarray(fitted.coef_.T, dtype=np.float32)
+    return coef, fitted.intercept_.astype(np.float32), solved.converged
 
 
 def _prune(coef: NDArray[np.float32], least: float) -> tuple[NDArray[np.intp], Any]:

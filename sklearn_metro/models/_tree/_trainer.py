@@ -93,12 +93,13 @@ class TreeTrainer(Trainer[_Grown]):
         """
         task, model = self._task, self._model
         times = np.bincount(job.fold.train, minlength=len(task.weight))
-        weight, rows = as_row_counts(task.weight) * times, np.flatnonzero(times)
-        targets = sparse.csc_array(task.labels[rows])
+        rows = np.flatnonzero(times)
+        weight = (as_row_counts(task.weight) * times)[rows]
+        targets, total = sparse.csc_array(task.labels[rows]), float(weight.sum())
         levels = cluster_labels(
             embedded[rows],
             targets,
-            weight[rows],
+            weight,
             model.leaf_size,
             model.n_children,
             job.seed,
@@ -110,12 +111,11 @@ class TreeTrainer(Trainer[_Grown]):
             within = [np.unique(part.indices) for part in parts]
             if level is levels[0]:
                 within = [np.arange(len(rows))]
-            plan[:0] = [
-                [
-                    NodeData(children, rows[own], _of_rows(part, own), weight)
-                    for children, part, own in zip(level, parts, within, strict=True)
-                ]
+            nodes = [
+                NodeData(children, rows[own], _of_rows(part, own), weight[own], total)
+                for children, part, own in zip(level, parts, within, strict=True)
             ]
+            plan.insert(0, nodes)
             targets = _marking(within, len(rows))
         return plan
 
@@ -133,7 +133,7 @@ class TreeTrainer(Trainer[_Grown]):
             for index, leaf in enumerate(tree[-1]):
                 leaves[Node(*leaf).children] = index
         nodes = (node for tree in fitted._trees_ for level in tree for node in level)
-        fitted.n_weights_ = sum(Node(*node).weights.nnz for node in nodes)
+        fitted.n_weights_ = sum(len(Node(*node).weights[0]) for node in nodes)
         fitted.n_features_in_ = self._task.X.shape[1]
         return Blend([fitted], blend.weights.sum(keepdims=True), blend.offset)
 
