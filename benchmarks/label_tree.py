@@ -1,7 +1,9 @@
 """LabelTreeModel beside napkinXC, on citeulike_t in DATA/multilabel and synthetic text."""
 
+import multiprocessing
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +16,16 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import KFold
 
 from benchmarks import common
-from benchmarks.macro_at_k import FIXED_STEPS, fit_peer, split, tree_marginals
+from benchmarks.macro_at_k import (
+    FIXED_STEPS,
+    fit_peer,
+    long_tail_marginals,
+    split,
+    tree_marginals,
+)
 from sklearn_metro import ExampleFClassifier, MacroAtKClassifier, MMOClassifier
 from sklearn_metro.metrics import at_k_score
+from sklearn_metro.model_selection import MultilabelStratifiedKFold
 from sklearn_metro.models import LabelTreeModel
 
 K, N_TEST = 5, 2000
@@ -103,10 +112,12 @@ def precision_at_1(Y: Any, marginals: Any) -> float:
     return 100 * at_k_score(Y, marginals, "instance_precision", k=1)
 
 
-def ours(name: str, model: Any, data: Path) -> dict[str, float]:
-    """Fit one of our estimators on all cores, and predict."""
+def ours(
+    name: str, model: Any, data: Path, n_jobs: int | None = -1
+) -> dict[str, float]:
+    """Fit one of our estimators, and predict."""
     X, Y, X_test, Y_test = joblib.load(data)
-    estimator = ESTIMATORS[name](model, n_jobs=-1, device=common.device())
+    estimator = ESTIMATORS[name](model, n_jobs=n_jobs, device=common.device())
     row = {"fit": common.seconds(estimator.fit, X, Y)}
     start = time.perf_counter()
     row["score"] = estimator.score(X_test, Y_test)
@@ -135,66 +146,96 @@ def peer_pipeline(data: Path) -> dict[str, float]:
     }
 
 
-def peer_training(data: Path) -> dict[str, float]:
-    """Train napkinXC's four trees on all cores. No prediction is timed."""
+def train_peer(folder: str, X: Any, Y: Any) -> float:
+    """Return the seconds in which napkinXC trains one tree on all cores."""
     from napkinxc.models import PLT
 
-    X, Y, X_test, Y_test = joblib.load(data)
+    return common.seconds(PLT(folder, seed=1, threads=0).fit, X, Y)
+
+
+def peer_training(X: Any, Y: Any, limit: float) -> None:
+    """Time the training alone of napkinXC's four trees, and stop it at a limit."""
     folds = [fit for fit, _ in KFold(3, shuffle=True, random_state=0).split(X)]
-    total = 0.0
-    with tempfile.TemporaryDirectory() as folder:
-        for rows in [*folds, slice(None)]:
-            model = PLT(folder, seed=1, threads=0)
-            total += common.seconds(model.fit, X[rows], Y[rows])
-            print(f"napkinXC has trained for {total:.0f} s", flush=True)
-        peak = common.memory("VmHWM") / 1e9
-        best = np.ravel(model.predict(X_test, top_k=1))
-    hits = Y_test[np.arange(len(best)), best]
-    return {"fit": total, "peak GB": peak, "P@1": 100 * float(hits.mean())}
+    context, times = multiprocessing.get_context("spawn"), []
+    with tempfile.TemporaryDirectory() as folder, context.Pool(1) as pool:
+        pool.apply(train_peer, (folder, X[:5], Y[:5, :5]))  # To import.
+        with suppress(multiprocessing.TimeoutError):
+            for rows in [*folds, slice(None)]:
+                tree = pool.apply_async(train_peer, (folder, X[rows], Y[rows]))
+                times.append(tree.get(limit - sum(times)))
+    print(
+        f"Given {limit:.0f} s, napkinXC trained {len(times)} of its 4 trees; those took "
+        f"{sum(times):.1f} s.",
+        flush=True,
+    )
 
 
-def compare(title: str, data: Any, methods: dict[str, Any]) -> None:
+def compare(title: str, data: Any, methods: dict[str, Any]) -> pd.DataFrame:
     """Run each method in a fresh process, which gets the data from a file."""
     with tempfile.TemporaryDirectory() as folder:
         joblib.dump(data, path := Path(folder) / "data")
         rows = {name: common.in_new_process(run, path) for name, run in methods.items()}
-    common.show(title, pd.DataFrame(rows).T, 4)
+    common.show(title, table := pd.DataFrame(rows).T, 4)
+    return table
 
 
-def tree(*names: str) -> dict[str, Any]:
+def tree(*names: str, n_jobs: int | None = -1) -> dict[str, Any]:
     """Return some of our estimators with the default tree."""
-    return {name: partial(ours, name, LabelTreeModel()) for name in names}
+    return {n: partial(ours, n, LabelTreeModel(), n_jobs=n_jobs) for n in names}
 
 
-def citeulike(folder: Path, methods: dict[str, Any]) -> None:
+def citeulike(folder: Path) -> None:
     """Go from the features of citeulike_t to predictions."""
+    data = split(folder, "citeulike_t")
+    compare("citeulike_t", data, tree("MacroAtK") | {"napkinXC": peer_pipeline})
+    peer_training(*data[:2], limit=600)
+
+
+def one_vs_rest(folder: Path) -> None:
+    """Do the same with a linear model of each label, for its accuracy."""
+    methods = {"LinearModel": partial(ours, "MacroAtK", None, n_jobs=None)}
     compare("citeulike_t", split(folder, "citeulike_t"), methods)
 
 
-def synthetic(folder: Path, shape: Shape, methods: dict[str, Any]) -> None:
-    """Go from synthetic text to predictions."""
-    compare(str(shape), synthetic_text(shape), methods)
+def long_rows(folder: Path) -> None:
+    """Fit MacroAtK on long documents, and give napkinXC twice the time."""
+    data = synthetic_text(LONG_ROWS)
+    table = compare(str(LONG_ROWS), data, tree("MacroAtK"))
+    peer_training(*data[:2], limit=2 * table["fit"].item())
+
+
+def long_rows_sets(folder: Path) -> None:
+    """Fit the other two estimators on those, for their memory."""
+    methods = tree("MMO", "ExampleF", n_jobs=None)
+    compare(str(LONG_ROWS), synthetic_text(LONG_ROWS), methods)
+
+
+def many_rows(folder: Path) -> None:
+    """Fit MacroAtK on many short documents, with a tenth of the labels and with all."""
+    for shape in (MANY_ROWS._replace(n_labels=MANY_ROWS.n_labels // 10), MANY_ROWS):
+        compare(str(shape), synthetic_text(shape), tree("MacroAtK"))
+
+
+def stored_costs(n_labels: int) -> dict[str, float]:
+    """Return the CPU seconds of each step that reads 100 stored marginals a row."""
+    P, Y = long_tail_marginals(20_000, n_labels)
+    sets = ExampleFClassifier("precomputed").fit(P, Y)
+    steps = {
+        "folds": lambda: list(MultilabelStratifiedKFold(3).split(P, Y)),
+        "MMO micro": lambda: MMOClassifier("precomputed").fit(P, Y),
+        "MMO macro": lambda: MMOClassifier("precomputed", average="macro").fit(P, Y),
+        "ExampleF": lambda: sets.predict(P),
+    }
+    row = {name: common.cpu_seconds(step)[0] for name, step in steps.items()}
+    return row | {"peak GB": common.memory("VmHWM") / 1e9}
+
+
+def stored(folder: Path) -> None:
+    """Keep the stored marginals as many, and raise the number of labels."""
+    table = {n: common.in_new_process(stored_costs, n) for n in (1000, 670_000)}
+    common.show("20,000 rows of 100 stored marginals", pd.DataFrame(table).T, 2)
 
 
 if __name__ == "__main__":
-    common.main(
-        __doc__,
-        {
-            "citeulike": partial(
-                citeulike, methods=tree("MacroAtK") | {"napkinXC": peer_pipeline}
-            ),
-            "one_vs_rest": partial(
-                citeulike, methods={"LinearModel": partial(ours, "MacroAtK", None)}
-            ),
-            "long_rows": partial(synthetic, shape=LONG_ROWS, methods=tree(*ESTIMATORS)),
-            "long_rows_peer": partial(
-                synthetic, shape=LONG_ROWS, methods={"napkinXC": peer_training}
-            ),
-            "many_rows": partial(synthetic, shape=MANY_ROWS, methods=tree("MacroAtK")),
-            "fewer_labels": partial(
-                synthetic,
-                shape=MANY_ROWS._replace(n_labels=10_000),
-                methods=tree("MacroAtK"),
-            ),
-        },
-    )
+    sections = citeulike, one_vs_rest, long_rows, long_rows_sets, many_rows, stored
+    common.main(__doc__, {section.__name__: section for section in sections})

@@ -13,6 +13,7 @@ from torch import Tensor
 from .._inputs.folds import Fold, Rows, slights_rows
 from .._inputs.memory import USE_TREE, check_memory
 from .._inputs.seeds import child_seed
+from .._inputs.used_columns import UsedColumns
 from .._tensors import row_blocks, to_tensor
 from ..models._base import Blend, Job, Model, Trainer
 from ..models._objectives import Objective, Task
@@ -155,30 +156,58 @@ class CrossFitter:
             for i, objective in enumerate(objectives)
         ]
 
+    @property
+    def _n_solved_features(self) -> int:
+        """How many weights each output has during a fit, if the model is linear."""
+        return UsedColumns.of(self.task.X).n_used if self.can.linear else 0
+
     def bytes_for(self, n_outputs: int, *, together: bool = False) -> tuple[int, int]:
         """Estimate the memory of one cross-fit's held-out scores, and of its weights.
 
         Outputs that must be solved ``together`` also need the solver's working copies.
         """
         n_scores = sum(len(fold.test) for fold in self.folds)
-        n_weights = len(self.folds) * self.task.X.shape[1] if self.can.linear else 0
+        n_weights = len(self.folds) * self._n_solved_features
         if together:
             n_scores = 4 * len(self.folds) * len(self.task.weight)
             n_weights *= 16
         return 24 * n_outputs * n_scores, 8 * n_outputs * n_weights
 
     def check_memory(
-        self, n_outputs: int, doing: str, cure: str, *, together: bool = False
+        self,
+        n_outputs: int,
+        doing: str,
+        cure: str,
+        *,
+        together: bool = False,
+        copies: int = 1,
     ) -> None:
         """Refuse outputs that cannot fit; ``cure`` is for when the rows are the cause."""
-        of_rows, of_features = self.bytes_for(n_outputs, together=together)
+        of_rows, of_features = self.bytes_for(copies * n_outputs, together=together)
         size = f"{len(self.task.weight):,} rows"
         if of_features > of_rows:
-            size = f"{self.task.X.shape[1]:,} features"
+            size = f"{self._n_solved_features:,} features"
             cure = "Use fewer features, or fewer folds, as with cv=0.2."
         if self.task.outputs == "labels":
             cure += f" {USE_TREE}"
         check_memory(of_rows + of_features, f"{doing} on {size}", cure)
+        self.check_coefficients(n_outputs)
+
+    def check_coefficients(self, n_outputs: int) -> None:
+        """Refuse a linear model whose ``coef_`` cannot be held, in single precision.
+
+        It has zeros for the unused columns, and is put together from the used ones.
+        """
+        if not self.can.linear:
+            return
+        n_features, cure = self.task.X.shape[1], "Use fewer features."
+        if self.task.outputs == "labels":
+            cure += f" The labels of estimator=MLPModel() share a layer. {USE_TREE}"
+        check_memory(
+            4 * n_outputs * (n_features + self._n_solved_features),
+            f"A linear model of {n_outputs:,} outputs on {n_features:,} features",
+            cure,
+        )
 
     def sample(self) -> "CrossFitter | None":
         """Return a fitter on a sample that is ample for the model, if that saves work.

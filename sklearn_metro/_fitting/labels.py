@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import log_expit
 
-from .._inputs.memory import USE_TREE, check_memory, working_bytes
+from .._inputs.memory import working_bytes
+from .._inputs.used_columns import UsedColumns
 from .._inputs.weights import as_row_counts, counts_of_rows
 from .._tensors import row_blocks, to_numpy
 from ..models._base import Blend
@@ -27,7 +28,9 @@ def fit_marginals(
     fitter: CrossFitter, n_candidates: int | None = None
 ) -> tuple[Blend, LabelCalibration, RowScores]:
     """Return the fitted models, their recalibration, and the held-out rows' best scores."""
-    fit = _cross_fit_candidates if fitter.can.candidates else _cross_fit_labels
+    fit = _cross_fit_linear if fitter.can.linear else _cross_fit_labels
+    if fitter.can.candidates:
+        fit = _cross_fit_candidates
     models, scores = fit(fitter, n_candidates)
     calibration = recalibrate(fitter, scores, are_log_odds=fitter.can.probabilities)
     return models, calibration, scores
@@ -99,6 +102,20 @@ def _cross_fit_candidates(
     return export(fit), RowScores.of(to_numpy(fit.scores()))._replace(labels=labels)
 
 
+def _cross_fit_linear(
+    fitter: CrossFitter, n_candidates: int | None
+) -> tuple[Blend, RowScores]:
+    """Fit and join the blocks of labels on the used columns, and widen only the result."""
+    fitter.check_coefficients(fitter.task.n_labels)
+    used = UsedColumns.of(fitter.task.X)
+    if used.n_used < used.n_total:
+        fitter = fitter.with_task(X=used.take(fitter.task.X))
+    models, scores = _cross_fit_labels(fitter, n_candidates)
+    (model,) = models.members
+    model.coef_, model.n_features_in_ = used.scatter(model.coef_), used.n_total
+    return models, scores
+
+
 def _cross_fit_labels(
     fitter: CrossFitter, n_candidates: int | None
 ) -> tuple[Blend, RowScores]:
@@ -108,14 +125,6 @@ def _cross_fit_labels(
     of all labels on all rows are never held together.
     """
     trainer, n_labels = fitter.trainer, fitter.task.n_labels
-    if fitter.can.linear:  # Single precision, in the blocks and once more when joined.
-        n_features = fitter.task.X.shape[1]
-        check_memory(
-            8 * n_labels * n_features,
-            f"A linear model of {n_labels:,} labels on {n_features:,} features",
-            "Use fewer features, or estimator=MLPModel(), whose labels share a layer. "
-            + USE_TREE,
-        )
     alpha = trainer.penalties[0]
     if fitter.searches_penalty:
         alpha = tune_label_penalty(fitter).objective.alpha

@@ -292,9 +292,10 @@ class MMOClassifier(LabelSetEstimator):
 
         # The counts at every threshold take several times the scores' own memory.
         fitter.check_memory(
-            4 * self.n_labels_,
+            self.n_labels_,
             f"Tuning {self.n_labels_:,} labels",
             "Hold out fewer rows, as with cv=0.1.",
+            copies=4,
         )
         search = LevelSearch(plan, fitter, tuner)
         with progress.stoppable(search.summary, lambda copy: copy._conclude(search)):

@@ -39,10 +39,11 @@ def cluster_labels(
     """Return, for each level from the root, the children of each of its nodes.
 
     Those of the last level are labels, and the others are positions in the next level.
-    A label stands for the mean direction of its embedded ``rows``.
+    A label stands for the direction of its embedded ``rows``, seen from the mean of all.
     """
     weighted = sparse.csr_array(labels.T.multiply(weight), dtype=np.float32)
-    vectors, random = normalize(weighted @ rows), np.random.default_rng(seed)
+    center = (weight / weight.sum()).astype(np.float32) @ rows
+    vectors, random = normalize(weighted @ (rows - center)), np.random.default_rng(seed)
     nodes, levels = [np.arange(labels.shape[1])], []
     for n_parts in _branching(math.ceil(labels.shape[1] / leaf_size), n_children):
         splits = [_split(vectors, node, n_parts, random) for node in nodes]
