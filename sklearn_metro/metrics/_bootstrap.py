@@ -50,15 +50,15 @@ def row_batches(rows: NDArray[np.intp], weight: NDArray[np.float64], seed: int) 
 
 
 def sum_interval(
-    batches: Tensor, statistic: Callable[[Tensor], Tensor], seed: int
+    batches: Any, statistic: Callable[[Tensor], Tensor], seed: int
 ) -> NDArray[np.float64]:
-    """Return the interval of a statistic of sums, from those of the batches (first axis).
+    """Return the interval of a statistic of sums, from a matrix of the batches' sums.
 
     This serves where rows differ by more than a cell, so that counts cannot be drawn.
     """
     return count_interval(
-        batches.new_ones(len(batches)),
-        lambda times: statistic(torch.tensordot(times, batches, dims=1)),
+        torch.ones(batches.shape[0], dtype=torch.float64),
+        lambda times: statistic(to_tensor(to_numpy(times) @ batches)),
         seed,
-        batches[0].numel(),
+        batches.shape[1],
     )

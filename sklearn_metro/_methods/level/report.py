@@ -86,9 +86,8 @@ def sum_report(
         )
         @ terms
     )
-    sums = to_tensor(batches.toarray() if sparse.issparse(batches) else batches)
-    total = sums.sum(0)
-    interval = sum_interval(sums, statistic, fitter.seed)
+    total = to_tensor(np.ravel(batches.sum(0)))
+    interval = sum_interval(batches, statistic, fitter.seed)
     return Report(float(statistic(total)), interval, to_numpy(confusion(total)))
 
 
@@ -107,6 +106,16 @@ def label_report(
     """Report on the held-out rows' sets of labels."""
     true = fitter.task.labels.tocsr()[fitter.held_out_rows]
     predicted = sparse.csr_array(flagged)
+    # One label stands for all that no row has or gets, which may be most of them.
+    is_seen = np.ravel(true.sum(0)) + predicted.sum(0) > 0
+    _, kept, places, sizes = np.unique(
+        is_seen * is_seen.cumsum(),
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    true, predicted = true[:, kept], predicted[:, kept]
+    times = to_tensor(sizes.astype(np.float64))
     everywhere = sparse.csr_array(np.ones((true.shape[0], 1)))
     terms = sparse.hstack(
         [true.multiply(predicted), true, predicted, everywhere], "csr"
@@ -117,8 +126,11 @@ def label_report(
         return label_counts(tp, n_predicted, n_true, sums[..., -1:])
 
     def statistic(sums: Tensor) -> Tensor:
-        return label_average(
-            counts(sums), tuner.metric, tuner.zero_division, tuner.macro
-        )
+        value, cells = tuner.metric._value, counts(sums)
+        if tuner.macro:
+            return value(cells, tuner.zero_division) @ times / len(places)
+        return value(Counts(*(cell @ times for cell in cells)), tuner.zero_division)
 
-    return sum_report(fitter, terms, statistic, lambda sums: as_matrix(counts(sums)))
+    return sum_report(
+        fitter, terms, statistic, lambda sums: as_matrix(counts(sums))[places]
+    )

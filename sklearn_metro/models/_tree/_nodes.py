@@ -29,7 +29,7 @@ class Node(NamedTuple):
     intercepts: NDArray[np.float32]
 
     def probabilities(self, X: Matrix) -> NDArray[np.float32]:
-        """Return each child's probability, given that a row has one of the node's labels."""
+        """Return each child's probability, given that a row has a label of the node."""
         shape = len(self.features), len(self.children)
         weights, X = sparse.csr_array(self.weights, shape), X[:, self.features]
         if sparse.issparse(X):
