@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from sklearn.utils.parallel import Parallel, delayed
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -30,11 +29,11 @@ MODEL = MLPModel()
 HELD_OUT, AVERAGES = 0.2, ("micro", "macro")
 
 
-def asymmetric(shift: Tensor, scores: Tensor, y: Tensor) -> Tensor:
-    """Compute the asymmetric loss: on negatives, the exponent 4 and the margin 0.05."""
+def asymmetric(exponent: float, shift: Tensor, scores: Tensor, y: Tensor) -> Tensor:
+    """Compute the asymmetric loss, whose negatives have an exponent and the margin 0.05."""
     scores = scores + shift
     p = (scores.sigmoid() - 0.05).clamp(min=0)
-    return -(y * logsigmoid(scores) + (1 - y) * p**4 * torch.log1p(-p)).sum(1)
+    return -(y * logsigmoid(scores) + (1 - y) * p**exponent * torch.log1p(-p)).sum(1)
 
 
 def judge(
@@ -55,26 +54,33 @@ def run(path: Path, seed: int) -> dict[tuple[str, str, str], float]:
     X, Y, X_test, Y_test = standard_split(path)
     labels, weight = sparse.csr_array(Y), np.ones(len(Y))
     folds = make_folds(HELD_OUT, X, labels, weight, groups=None, seed=seed)
-    fitter = CrossFitter(MODEL, Task(X, weight, labels=labels.tocsc()), folds, seed)
-    rows, n_labels = fitter.held_out_rows, Y.shape[1]
+    task = Task(X, weight, labels=labels.tocsc())
+    fitter = CrossFitter(MODEL, task, folds, seed, refit=False)
+    (train, rows), n_labels = folds[0], Y.shape[1]
 
     found = {}
     for average in AVERAGES:
-        mmo = MMOClassifier(MODEL, average=average, cv=HELD_OUT, random_state=seed)
+        mmo = MMOClassifier(
+            MODEL, average=average, cv=[(train, rows)], refit=False, random_state=seed
+        )
         scores = mmo.fit(X, Y).estimator_.decision_function
         found["MMO", average] = judge(
             scores(X[rows]), Y[rows], scores(X_test), Y_test, average
         ) | {"recalibrated": mmo.score(X_test, Y_test)}
 
+    def asymmetric_from(shift: Any, exponent: float) -> tuple[RowObjective, Any]:
+        loss = partial(asymmetric, exponent, torch.tensor(shift, dtype=torch.float32))
+        return RowObjective(loss, labels, n_labels), shift
+
     # A network's outputs start at the priors. Shifted back, they start at zero.
-    priors = constant_scores(Y[folds[0].train].mean(0), len(folds[0].train))
-    shifts = {"cross-entropy": 0 * priors, "asymmetric": 0 * priors}
-    shifts["asymmetric, from zero"] = -priors
-    for name, shift in shifts.items():
-        loss = partial(asymmetric, torch.tensor(shift, dtype=torch.float32))
-        objective: Any = RowObjective(loss, labels, n_labels)
-        if name == "cross-entropy":
-            objective = MarginObjective.plain(np.arange(n_labels))
+    priors = constant_scores(Y[train].mean(0), len(train))
+    rivals = {
+        "cross-entropy": (MarginObjective.plain(np.arange(n_labels)), 0.0),
+        "asymmetric": asymmetric_from(0.0, exponent=4),
+        "asymmetric, exponent 2": asymmetric_from(0.0, exponent=2),
+        "asymmetric, from zero": asymmetric_from(-priors, exponent=4),
+    }
+    for name, (objective, shift) in rivals.items():
         (fit,) = fitter.fit([objective], [None])
         held_out = fit.scores().numpy() + shift
         test = export(fit).members[0].decision_function(X_test) + shift
@@ -86,7 +92,7 @@ def run(path: Path, seed: int) -> dict[tuple[str, str, str], float]:
 def deep(folder: Path) -> None:
     """Print the mean and the deviation over three seeds."""
     path = folder / "multilabel" / "reuters21578.npz"
-    runs = pd.DataFrame(Parallel(-1)(delayed(run)(path, seed) for seed in range(3)))
+    runs = pd.DataFrame([run(path, seed) for seed in range(3)])
     runs.columns = pd.MultiIndex.from_tuples(runs.columns)
     for title, values in {"test F1": runs.mean(), "deviation": runs.std()}.items():
         common.show(f"MLP on Reuters, {title}", values.unstack([1, 2], sort=False))

@@ -21,7 +21,6 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.parallel import Parallel, delayed
 from torch import nn
 from torch.utils.data import Dataset
 
@@ -36,8 +35,7 @@ LOSSES = {
     "auto": "auto",
 }
 RATES = (0.0, 0.2, 0.3, 0.4, 0.5)
-ALPHAS = (1e-5, 1e-4)
-N_TRAIN, N_HELD_OUT = 8000, 2000
+N_IMAGES = 10_000
 FIXED_ALPHA = 1e-4
 
 
@@ -67,38 +65,25 @@ def with_noise(X: Any, y: Any, rate: float, rng: np.random.Generator) -> Any:
 
 
 def noisy_run(train: Any, test: Any, rate: float, seed: int) -> list[dict[str, Any]]:
-    """Return each loss's test accuracy, at the penalty that noisy held-out rows prefer."""
+    """Return each loss's test accuracy; all get the same network, rows and seed."""
     rng = np.random.default_rng(seed)
-    rows = rng.permutation(len(train[1]))[: N_TRAIN + N_HELD_OUT]
+    rows = rng.permutation(len(train[1]))[:N_IMAGES]
     X = train[0][rows]
     y = with_noise(X, train[1][rows], rate, rng)
-    fold = np.split(np.arange(len(y)), [N_TRAIN])
-    records = []
+    model, records = MLPModel(128, cycle_epochs=30), []
     for name, loss in LOSSES.items():
-        fits = []
-        for alpha in ALPHAS:
-            model = MLPModel(128, alpha=alpha, batch_size=256, cycle_epochs=20)
-            classifier = SurrogateClassifier(
-                model, loss=loss, cv=[fold], random_state=seed, device=common.device()
-            )
-            fits.append(classifier.fit(X, y))
-        best = max(fits, key=lambda fit: fit.score(X[N_TRAIN:], y[N_TRAIN:]))
-        record = {"loss": name, "noise": rate, "seed": seed, "kept": best.loss_}
-        records.append(
-            record
-            | {"accuracy": 100 * best.score(*test), "alpha": best.estimator.alpha}
-        )
+        fit = SurrogateClassifier(
+            model, loss=loss, cv=0.2, random_state=seed, device=common.device()
+        ).fit(X, y)
+        record = {"loss": name, "noise": rate, "seed": seed, "kept": fit.loss_}
+        records.append(record | {"accuracy": 100 * fit.score(*test)})
     return records
 
 
 def noise(folder: Path) -> None:
     """Print the mean over three seeds, and Linear-Core's lead with its deviation."""
     train, test = fashion(folder, "train"), fashion(folder, "t10k")
-    runs = Parallel(-1)(
-        delayed(noisy_run)(train, test, rate, seed)
-        for rate in RATES
-        for seed in range(3)
-    )
+    runs = (noisy_run(train, test, rate, seed) for rate in RATES for seed in range(3))
     records = pd.DataFrame([record for run in runs for record in run])
     table = records.pivot(index=["noise", "seed"], columns="loss", values="accuracy")
     for rival in ("cross-entropy", "GCE"):
@@ -108,7 +93,6 @@ def noise(folder: Path) -> None:
     means["auto less the best"] = means["auto"] - named.max(axis=1)
     common.show("Test accuracy, %", means, 2)
     common.show("Its deviation over seeds", table.groupby("noise").std(), 2)
-    common.show("Penalties chosen", pd.crosstab(records["loss"], records["alpha"]))
     auto = records[records["loss"] == "auto"]
     common.show("Losses that auto kept", pd.crosstab(auto["noise"], auto["kept"]))
 
