@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from benchmarks import common
 from benchmarks.multilabel_peers import f1, standard_split, tune_thresholds
@@ -17,6 +16,7 @@ from sklearn_metro import MMOClassifier
 from sklearn_metro._fitting.cross_fit import CrossFitter
 from sklearn_metro._fitting.out_of_fold import export
 from sklearn_metro._inputs.cv import make_folds
+from sklearn_metro.losses import asymmetric_loss
 from sklearn_metro.models import MLPModel
 from sklearn_metro.models._objectives import (
     MarginObjective,
@@ -29,11 +29,10 @@ MODEL = MLPModel()
 HELD_OUT, AVERAGES = 0.2, ("micro", "macro")
 
 
-def asymmetric(exponent: float, shift: Tensor, scores: Tensor, y: Tensor) -> Tensor:
-    """Compute the asymmetric loss, whose negatives have an exponent and the margin 0.05."""
-    scores = scores + shift
-    p = (scores.sigmoid() - 0.05).clamp(min=0)
-    return -(y * logsigmoid(scores) + (1 - y) * p**exponent * torch.log1p(-p)).sum(1)
+def asymmetric(shift: Tensor, scores: Tensor, y: Tensor) -> Tensor:
+    """Return each row's asymmetric loss, summed over the labels as the others are."""
+    means = asymmetric_loss(scores + shift, y, reduction="none")
+    return means * y.shape[1]
 
 
 def judge(
@@ -68,17 +67,16 @@ def run(path: Path, seed: int) -> dict[tuple[str, str, str], float]:
             scores(X[rows]), Y[rows], scores(X_test), Y_test, average
         ) | {"recalibrated": mmo.score(X_test, Y_test)}
 
-    def asymmetric_from(shift: Any, exponent: float) -> tuple[RowObjective, Any]:
-        loss = partial(asymmetric, exponent, torch.tensor(shift, dtype=torch.float32))
+    def asymmetric_from(shift: Any) -> tuple[RowObjective, Any]:
+        loss = partial(asymmetric, torch.tensor(shift, dtype=torch.float32))
         return RowObjective(loss, labels, n_labels), shift
 
     # A network's outputs start at the priors. Shifted back, they start at zero.
     priors = constant_scores(Y[train].mean(0), len(train))
     rivals = {
         "cross-entropy": (MarginObjective.plain(np.arange(n_labels)), 0.0),
-        "asymmetric": asymmetric_from(0.0, exponent=4),
-        "asymmetric, exponent 2": asymmetric_from(0.0, exponent=2),
-        "asymmetric, from zero": asymmetric_from(-priors, exponent=4),
+        "asymmetric": asymmetric_from(0.0),
+        "asymmetric, from zero": asymmetric_from(-priors),
     }
     for name, (objective, shift) in rivals.items():
         (fit,) = fitter.fit([objective], [None])

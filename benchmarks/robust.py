@@ -23,6 +23,7 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.common import cpu_seconds, data_files, load, main, show
 from sklearn_metro import RobustClassifier
+from sklearn_metro.losses import SmoothAdversarialLoss
 from sklearn_metro.models import MLPModel
 
 EPSILON, PIXELS, NO_LIMITS = 0.1, (0, 1), (-np.inf, np.inf)
@@ -211,11 +212,15 @@ def network(folder: Path) -> None:
             results[name] = attacked(members, X_test, y_test) | {
                 "seconds": sum(seconds)
             }
-        ours = partial(RobustClassifier, MLPModel(), feature_limits=PIXELS)
+        ours = partial(RobustClassifier, epsilon=EPSILON, feature_limits=PIXELS)
+        cycle = MLPModel(cycle_epochs=100, alpha=2e-6, batch_size=64)
+        loss = SmoothAdversarialLoss(nu=0.06)
         for name, method in {
-            "default": ours(epsilon=EPSILON),
-            "cv=0.15": ours(epsilon=EPSILON, cv=0.15),
-            "epsilon=0": ours(epsilon=0),
+            "default": ours(MLPModel()),
+            "default, one network": ours(MLPModel(), cv=0.15),
+            "cycle": ours(cycle, loss=loss),
+            "cycle, one network": ours(cycle, loss=loss, cv=0.15),
+            "epsilon=0": ours(MLPModel(), epsilon=0),
         }.items():
             seconds, _ = cpu_seconds(method.fit, X, y)
             members = [partial(mlp_scores, member) for member in method.estimators_]

@@ -30,6 +30,7 @@ REQUIRED = {
     "precompute_ref_log_probs": True,
     "remove_unused_columns": False,
     "loss_type": ["sigmoid"],
+    "loss_weights": None,
     "f_divergence_type": "reverse_kl",
     "ld_alpha": None,
     "use_weighting": False,

@@ -9,6 +9,7 @@ from .._fitting.cross_fit import CrossFit, CrossFitter
 from .._fitting.path import continue_from, tune_penalty
 from .._fitting.selection import Gain
 from .._inputs.classes import ClassTarget
+from .._inputs.folds import Fold
 from .._inputs.weights import as_row_counts
 from .._tensors import CPU, to_numpy, to_tensor
 from ..losses import Logistic, MarginLoss
@@ -25,13 +26,17 @@ def n_outputs(target: ClassTarget) -> int:
     return len(target.classes) if len(target.classes) > 2 else 1
 
 
-def network_objective(
-    loss: SmoothAdversarialLoss, ball: Ball, target: ClassTarget
-) -> RowObjective:
-    """Return the smooth adversarial loss as an objective."""
+def fit_networks(
+    fitter: CrossFitter, loss: SmoothAdversarialLoss, ball: Ball, target: ClassTarget
+) -> CrossFit:
+    """Train a network for each fold; on all rows, unless some must say when to stop."""
+    if not fitter.trainer.needs_held_out:
+        fitter = fitter.with_folds([Fold.whole(fitter.task.weight)] * len(fitter.folds))
     targets = target.one_hot()[:, -n_outputs(target) :]
     of_rows = _NetworkLosses(loss, ball)
-    return RowObjective(of_rows, targets, n_outputs(target), sees_inputs=True)
+    objective = RowObjective(of_rows, targets, n_outputs(target), sees_inputs=True)
+    with progress.step("adversarial training"):
+        return tune_penalty(fitter, objective)
 
 
 class _NetworkLosses:

@@ -10,8 +10,10 @@ from torch import Tensor
 from .._fitting import progress
 from .._fitting.cross_fit import CrossFit, CrossFitter
 from .._fitting.path import continue_from, tune_penalty
+from .._fitting.selection import Gain
 from .._inputs.classes import ClassTarget
 from .._inputs.folds import Fold, Rows
+from .._inputs.weights import as_row_counts
 from .._tensors import to_numpy
 from .._top_k import first_best
 from ..losses import (
@@ -25,7 +27,9 @@ from ..losses._surrogate import ClassLoss, multiclass_form, of_one_hot
 from ..models._objectives import MarginObjective, Objective, RowObjective
 from ..models._solver._stages import smoothed
 
-#: What ``loss="auto"`` chooses among. The last one continues from the first.
+#: What ``loss="auto"`` chooses among. The last one continues from the first, and has the
+#: benefit of the doubt: wrong held-out labels hide much of its lead, while on clean labels
+#: a lead that is too small to see is also too small to matter.
 AUTO_LOSSES = (Logistic(), LinearCore(), GeneralizedCrossEntropy())
 
 # A bounded loss pulls less than the logistic loss, so it wants a weaker penalty.
@@ -77,9 +81,12 @@ def objectives(
 
 def accuracy(target: ClassTarget, scores: Tensor, rows: Rows) -> float:
     """Return the weighted accuracy of some rows' scores."""
+    return float(np.average(_hits(target, scores, rows), weights=target.weight[rows]))
+
+
+def _hits(target: ClassTarget, scores: Tensor, rows: Rows) -> NDArray[np.bool_]:
     predicted = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
-    hits = to_numpy(predicted) == target.codes[rows]
-    return float(np.average(hits, weights=target.weight[rows]))
+    return np.asarray(to_numpy(predicted) == target.codes[rows])
 
 
 def for_search(objective: Objective) -> Objective:
@@ -115,7 +122,10 @@ def tuning_folds(
 def best_candidate(
     fitter: CrossFitter, losses: Sequence[MarginLoss | ClassLoss], target: ClassTarget
 ) -> Candidate:
-    """Fit each loss as if it were the only one, and return the most accurate."""
+    """Fit each loss as if it were the only one, and choose by held-out accuracy.
+
+    The last one is kept unless the most accurate leads it by a standard error.
+    """
     candidates: list[Candidate] = []
     searches, logistic = fitter.searches_penalty, None
     for loss in losses:
@@ -132,7 +142,13 @@ def best_candidate(
         elif loss == Logistic():
             logistic = fit
         candidates.append(Candidate(loss, exact, fit, start))
-    return candidates[_most_accurate([each.fit for each in candidates], target)]
+    best = candidates[_most_accurate([each.fit for each in candidates], target)]
+    if best is (last := candidates[-1]):
+        return best
+    rows = fitter.held_out_rows
+    hits, last_hits = (_hits(target, each.fit.scores(), rows) for each in (best, last))
+    lead = Gain.paired(hits, last_hits, as_row_counts(target.weight)[rows])
+    return best if lead.exceeds(1) else last
 
 
 def _most_accurate(fits: Sequence[CrossFit], target: ClassTarget) -> int:

@@ -13,9 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._caller import isolated, warn
 from .._compat import Interval, Options, StrOptions
-from .._fitting import progress
 from .._fitting.out_of_fold import export
-from .._fitting.path import tune_penalty
 from .._inputs.classes import class_target
 from .._inputs.features import Matrix, check_numeric_features
 from .._inputs.seeds import RandomStateLike
@@ -26,7 +24,7 @@ from .._inputs.threat import (
     limits_in_feature_order,
 )
 from .._inputs.weights import check_sample_weight
-from .._methods.robust import fit_worst_case, network_objective
+from .._methods.robust import fit_networks, fit_worst_case
 from .._methods.surrogate import tuning_folds
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..losses import MarginLoss, RhoMargin
@@ -121,7 +119,8 @@ class RobustClassifier(BlendClassifier):
         once, or the folds themselves. The folds' networks are
         :ref:`averaged or refitted <refit>`. Of a number of folds, a linear model uses
         only as many as hold out 10,000 rows, and it does not count a held-out row of a
-        class that its fold does not train on.
+        class that its fold does not train on. An ``MLPModel`` with ``cycle_epochs`` does
+        not stop early, so it trains as many networks as there are folds, each on all rows.
     device : str or torch.device, default=None
         Where the model is trained and attacked: None for the CPU (or, in training, a
         skorch net's own device), "cuda", "mps", or "auto" for the accelerator if there
@@ -264,9 +263,8 @@ class RobustClassifier(BlendClassifier):
         folds = self._folds(task, target.codes, groups)
 
         if isinstance(loss, SmoothAdversarialLoss):
-            objective = network_objective(loss, self._ball(), target)
-            with progress.step("adversarial training"):
-                fit = tune_penalty(self._fitter(model, task, folds), objective)
+            fitter = self._fitter(model, task, folds)
+            fit = fit_networks(fitter, loss, self._ball(), target)
             self.loss_, self.alpha_ = "smooth_adversarial", math.nan
         else:
             folds = tuning_folds(folds, target, may_skip=isinstance(self._cv, Integral))

@@ -71,8 +71,9 @@ class SurrogateClassifier(BlendClassifier):
           classes share one score. With more, "logistic" is multinomial logistic
           regression, "gce" and "mae" are likewise taken of the softmax, and any other is
           summed over the wrong classes, as in :class:`~sklearn_metro.losses.SumLoss`.
-        - "auto" fits "logistic", "linear_core" and "gce", and keeps the one with the best
-          held-out accuracy. Use it if you do not know how many labels are wrong.
+        - "auto" fits "logistic", "linear_core" and "gce", and keeps "gce" unless the most
+          accurate on held-out rows leads it by a standard error. Use it if you do not
+          know how many labels are wrong.
         - A :class:`~sklearn_metro.losses.MulticlassLoss`, for another form.
         - A function ``loss(scores, y)`` of torch tensors, of shapes (n_rows, n_classes)
           and (n_rows,), that returns one loss for each row. ``y`` holds positions in

@@ -1,6 +1,7 @@
 """What is minimised: margin losses and their cost-sensitive forms, in plain torch."""
 
 from ._adversarial import SmoothAdversarialLoss
+from ._asymmetric import asymmetric_loss
 from ._ball import Ball
 from ._cost_sensitive import CostSensitiveLoss, cost_sensitive_loss
 from ._deferral import (
@@ -54,6 +55,7 @@ __all__ = [
     "Sigmoid",
     "SmoothAdversarialLoss",
     "SumLoss",
+    "asymmetric_loss",
     "cost_sensitive_loss",
     "crf_loss",
     "label_set_loss",

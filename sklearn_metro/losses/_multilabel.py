@@ -12,10 +12,10 @@ from ._comp_sum import in_full_precision
 from ._cost_sensitive import (
     ZERO_ONE,
     positive_labels,
-    single_score,
     surrogate_weights,
     weighted_margin_loss,
 )
+from ._label_batch import check_shapes, label_batch
 from ._margin import MarginLoss
 from ._names import get_loss
 from ._reduction import check_reduction, reduce_rows
@@ -24,14 +24,6 @@ from ._reduction import check_reduction, reduce_rows
 SHRINKAGE = 10.0
 # Neither kind of error may become free: a label would then be predicted always or never.
 _LEAST_SHARE = 0.005
-
-
-def _check_shapes(scores: Tensor, y: Tensor) -> None:
-    if scores.ndim != 2 or scores.shape != y.shape:
-        raise ValueError(
-            "scores and y must both have the shape (n_samples, n_labels); got "
-            f"{tuple(scores.shape)} and {tuple(y.shape)}."
-        )
 
 
 def label_set_loss(
@@ -85,7 +77,7 @@ def label_set_loss(
     """
     if not 0 <= q < torch.inf:
         raise ValueError(f"q must be a finite number that is not negative; got {q!r}.")
-    _check_shapes(scores, y)
+    check_shapes(scores, y)
     scores, positive = in_full_precision(scores), positive_labels(y)
     _, fp, fn, _ = scores.new_tensor(surrogate_weights(costs, "reduced"))
     half_gain = torch.where(positive, fn, -fp) / 2
@@ -98,35 +90,6 @@ def label_set_loss(
         tilt = (half_gain * torch.tanh(q * scores)).sum(1)
         values = (middle[:, 0] - share * (middle[:, 0] + tilt)) / q
     return reduce_rows(values, sample_weight, reduction)
-
-
-def _targets(y: Tensor, mask: Tensor | None) -> Tensor:
-    """Return labels as booleans, or else as probabilities; unknown ones are 0."""
-    if mask is not None:
-        y = y.where(mask, y.new_zeros(()))
-    if y.dtype == torch.bool or ((y == 0) | (y == 1)).all():
-        return y == 1
-    if ((y >= 0) & (y <= 1)).all():
-        return y
-    is_signed = y.abs() == 1
-    if not (is_signed if mask is None else is_signed | ~mask).all():
-        raise ValueError(
-            f"y must be in [0, 1] or {{-1, 1}}; got {y.unique()[:10].tolist()}. To leave "
-            "unknown labels out, pass a mask that is true where a label is known."
-        )
-    return y == 1
-
-
-def _known(mask: Tensor, y: Tensor) -> Tensor:
-    if not isinstance(mask, Tensor):
-        raise TypeError(f"mask must be a torch tensor; got {type(mask).__name__}.")
-    if mask.shape != y.shape:
-        raise ValueError(
-            f"mask has shape {tuple(mask.shape)}, but y has {tuple(y.shape)}."
-        )
-    if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
-        raise ValueError("mask must hold booleans, or 0 and 1.")
-    return mask != 0
 
 
 def _count(targets: Tensor, flagged: Tensor, weight: Tensor) -> Tensor:
@@ -246,12 +209,7 @@ class MultilabelMetricLoss(torch.nn.Module):
         Tensor
             A scalar, or one value for each row.
         """
-        mask = None if mask is None else _known(mask, y)
-        if y.ndim == 1:
-            scores, y = single_score(scores)[:, None], y[:, None]
-            mask = None if mask is None else mask[:, None]
-        _check_shapes(scores, y)
-        scores, targets = in_full_precision(scores), _targets(y, mask)
+        scores, targets, mask = label_batch(scores, y, mask)
         # Bad weights are refused before they reach the counts.
         reduce_rows(scores.detach()[:, 0], sample_weight, "none")
         values = self._row_losses(scores, targets, sample_weight, mask)
@@ -268,8 +226,6 @@ class MultilabelMetricLoss(torch.nn.Module):
         cells = torch.ones_like(scores) if mask is None else mask.to(scores.dtype)
         if weight is not None:
             cells = cells * weight.detach().view(-1, 1).to(scores.dtype)
-        if mask is not None:
-            scores = scores.where(mask, 0)
         weights = self._weights(self._advance(scores.detach(), targets.detach(), cells))
         if targets.dtype == torch.bool:
             values = weighted_margin_loss(

@@ -77,6 +77,8 @@ class Trainer(ABC, Generic[State]):
     ample_rows: float = math.inf
     #: How many labels to fit at a time, if they can be fitted apart and then joined.
     label_block: int | None = None
+    #: Whether it has any use for held-out rows while it trains.
+    needs_held_out = True
 
     @abstractmethod
     def fit(self, jobs: Sequence[Job]) -> list[State]:

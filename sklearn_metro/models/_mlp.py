@@ -69,8 +69,9 @@ class MLPModel(AdamModel):
     cycle_epochs : "auto", int or None, default="auto"
         The length of the cycle, up to ``max_epochs``; None trains at a constant rate.
         "auto" is 30 with an ``embedding_size``, and for a matrix of labels unless
-        ``alpha`` is raised or ``learning_rate`` lowered; otherwise it is None. The robust
-        classifier, the ranker and the tagger have no cycle.
+        ``alpha`` is raised or ``learning_rate`` lowered; otherwise it is None. In the
+        robust classifier a cycle trains on all rows, and keeps its last epoch. The ranker
+        and the tagger have no cycle.
     dropout : "auto" or float, default="auto"
         The share of the hidden units that each training row leaves out. "auto" is 0.5 for
         a matrix of labels in a cycle, and otherwise 0.
@@ -160,7 +161,7 @@ class MLPModel(AdamModel):
             suits = self.alpha <= 1e-4 and self.learning_rate >= 0.01
             is_wanted = self.embedding_size or (task.outputs == "labels" and suits)
             n_epochs = _CYCLE if is_wanted else None
-        if n_epochs is None or task.reach is not None or isinstance(task.X, Pairs):
+        if n_epochs is None or isinstance(task.X, Pairs):
             return super()._trainer(task)
         return CycleTrainer(self, task, min(int(n_epochs), self.max_epochs))
 
@@ -191,8 +192,8 @@ class MLPModel(AdamModel):
         if self.embedding_size or self.cycle_epochs not in ("auto", None):
             raise ValueError(
                 "cycle_epochs and embedding_size need a cycle, which is off with "
-                "cycle_epochs=None and in RobustClassifier, PreferenceRanker and "
-                "SequenceTagger. Leave both at their defaults there."
+                "cycle_epochs=None and in PreferenceRanker and SequenceTagger. Leave "
+                "both at their defaults there."
             )
         layers: list[nn.Module] = []
         for sizes in pairwise(self._widths(X, n_outputs, device)):

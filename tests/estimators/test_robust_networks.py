@@ -17,6 +17,7 @@ from sklearn_metro.losses import SmoothAdversarialLoss, SumLoss
 from sklearn_metro.models import MLPModel, TorchModel
 from sklearn_metro.models._network._average import RunningAverage
 from tests.estimators.test_robust import blobs, convex
+from tests.production.fake_device import DEVICE, fake_device
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -54,6 +55,50 @@ def test_training_ignores_the_brittle_feature(loss):
     assert robust.score(X, y) == robust.estimate_robust_accuracy(X, y) > 0.8
     assert plain.score(X, y) == 1
     assert plain.estimate_robust_accuracy(X, y, epsilon=0.1) < 0.5
+
+
+def cycle(**params):
+    return MLPModel(8, cycle_epochs=10, batch_size=60, learning_rate=0.05, **params)
+
+
+@pytest.mark.parametrize("params", [{}, {"embedding_size": 2, "mixed_precision": True}])
+def test_each_network_of_a_cycle_ignores_the_brittle_feature(params):
+    robust, plain = (
+        quick(cycle(**params), epsilon=e, cv=2).fit(*brittle()) for e in (0.1, 0)
+    )
+    X, y = brittle(seed=1)
+    assert (
+        robust.score(X, y)
+        > 0.8
+        > 0.5
+        > plain.estimate_robust_accuracy(X, y, epsilon=0.1)
+    )
+    first, second = (each.decision_function(X * [1, -1]) for each in robust.estimators_)
+    assert min(np.mean((first > 0) == y), np.mean((second > 0) == y)) > 0.8
+    assert not np.allclose(first, second, atol=0.01)
+
+
+def test_a_cycle_trains_on_all_rows_that_have_weight():
+    X, y = brittle()
+    weight, rows = np.arange(300) < 240, np.arange(300)
+    expected = quick(cycle()).fit(X, y, weight).decision_function(X)
+    spoiled = np.where(weight, y, 1 - y)
+    other = quick(cycle(), cv=[(rows[:10], rows[10:])]).fit(X, spoiled, weight)
+    assert_array_equal(other.decision_function(X), expected)
+    from_sparse = quick(cycle()).fit(sparse.csr_array(X), y, weight)
+    assert_allclose(from_sparse.decision_function(X), expected, atol=1e-3)
+
+
+def test_a_cycle_that_diverges_is_reported():
+    with pytest.raises(ValueError, match="diverged"):
+        quick(cycle().set_params(learning_rate=1e9)).fit(*brittle())
+
+
+@pytest.mark.slow
+def test_a_cycle_is_attacked_on_a_device():
+    X, y = brittle()
+    with fake_device():
+        assert quick(cycle(), device=DEVICE).fit(X, y).score(X, y) > 0.8
 
 
 def test_only_a_linear_model_certifies():

@@ -1,5 +1,7 @@
 """SurrogateClassifier finds the minimum that other solvers find."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -279,26 +281,37 @@ def flipped(rate, n_classes, seed):
     return X, np.where(wrong, (y + 1) % n_classes, y)
 
 
-@pytest.mark.parametrize(
-    "model", [MLPModel(8, cycle_epochs=3), LinearModel(alpha=0.01)]
-)
-def test_auto_keeps_the_loss_that_is_best_on_the_held_out_rows(model):
-    fold, chosen = (np.arange(200), np.arange(200, 400)), set()
-    for seed, (rate, n_classes) in enumerate([(0, 2), (0.2, 2), (0.2, 3), (0.15, 4)]):
-        X, y = flipped(rate, n_classes, seed)
-        auto = SurrogateClassifier(model, loss="auto", cv=[fold]).fit(X, y)
-        named = clone(auto).set_params(loss=auto.loss_).fit(X, y)
-        assert np.mean(auto.predict(X) == named.predict(X)) > 0.99
-        chosen.add(auto.loss_)
-        if isinstance(model, LinearModel):
-            accuracy = {
-                name: SurrogateClassifier(model, loss=name)
-                .fit(X[:200], y[:200])
-                .score(X[200:], y[200:])
-                for name in ("logistic", "linear_core", "gce")
-            }
-            assert accuracy[auto.loss_] == max(accuracy.values())
-    assert len(chosen) > 1
+def test_auto_keeps_gce_unless_another_loss_is_clearly_better():
+    fold, cases = (np.arange(200), np.arange(200, 400)), set()
+    # Under the stronger penalty, GCE pulls too little to fit the rows.
+    for seed, alpha in product(range(4), (0.01, 0.5)):
+        X, y = flipped(0.2, 2 + seed % 3, seed)
+        fits = {
+            name: SurrogateClassifier(LinearModel(alpha=alpha), loss=name, cv=[fold])
+            for name in ("logistic", "linear_core", "gce")
+        }
+        hits = {
+            name: fit.fit(X[:200], y[:200]).predict(X[200:]) == y[200:]
+            for name, fit in fits.items()
+        }
+        best = max(hits, key=lambda name: hits[name].sum())
+        lead = hits[best].sum() - hits["gce"].sum()
+        is_clear = lead > np.sqrt((hits[best] != hits["gce"]).sum())
+        auto = clone(fits["gce"]).set_params(loss="auto").fit(X, y)
+        assert auto.loss_ == (best if is_clear else "gce")
+        assert np.mean(auto.predict(X) == fits[auto.loss_].fit(X, y).predict(X)) > 0.99
+        cases.add((lead > 0, is_clear))
+    assert len(cases) == 3
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_auto_keeps_the_network_that_its_loss_gives_alone(n_classes):
+    X, y = flipped(0.2, n_classes, 1)
+    auto = SurrogateClassifier(MLPModel(8, cycle_epochs=3), loss="auto", cv=0.5).fit(
+        X, y
+    )
+    named = clone(auto).set_params(loss=auto.loss_).fit(X, y)
+    assert_array_equal(auto.decision_function(X), named.decision_function(X))
 
 
 def test_auto_searches_the_penalty_and_has_no_probabilities():
@@ -308,5 +321,5 @@ def test_auto_searches_the_penalty_and_has_no_probabilities():
     assert auto.alpha_ == named.alpha_
     assert_array_equal(auto.coef_, named.coef_)
     separable = make_blobs(40, centers=[[-9], [9]], random_state=0)
-    assert auto.fit(*separable).loss_ == "logistic"  # It wins a tie.
+    assert auto.fit(*separable).loss_ == "gce"  # It wins a tie.
     assert not hasattr(auto, "predict_proba")

@@ -12,6 +12,7 @@ CHAINS = SCORES[:, None].expand(4, 2, 3), SCORES[:3], Y[:, None].expand(4, 2)
 ARGUMENTS = {
     "cost_sensitive_loss": (SCORES[:, 0], Y),
     "crf_loss": CHAINS,
+    "asymmetric_loss": (SCORES, SCORES.flip(0) > 0),
     "label_set_loss": (SCORES, SCORES.flip(0) > 0),
     "one_vs_all_deferral_loss": (SCORES, Y, Y[:, None]),
     "preference_loss": (SCORES[:, 0], SCORES[:, 1]),

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn_metro import (
     METROClassifier,
     MMOClassifier,
-    RobustClassifier,
+    PreferenceRanker,
     SurrogateClassifier,
 )
 from sklearn_metro._fitting.cross_fit import CrossFitter
@@ -98,10 +98,14 @@ def test_dropout_acts_in_training_only(cycle_epochs):
     assert_allclose(with_it.decision_function(X), with_it.decision_function(X))
 
 
+def pair_up(X):
+    return np.stack([X, -X], axis=1)
+
+
 @pytest.mark.parametrize(
     ("estimator", "container", "cause"),
     [
-        (RobustClassifier(MLPModel(cycle_epochs=5)), np.asarray, "need a cycle"),
+        (PreferenceRanker(MLPModel(cycle_epochs=5)), pair_up, "need a cycle"),
         (
             METROClassifier(MLPModel(embedding_size=2, cycle_epochs=None)),
             np.asarray,

@@ -18,11 +18,11 @@ from ..._inputs.module_inputs import ModuleInputs
 from ..._inputs.pairs import Pairs
 from ..._tensors import row_blocks, to_tensor
 from ...losses import MultilabelMetricLoss
-from ...losses._adversarial import Inputs
 from .._base import Job
 from .._objectives import Task
 from ._device_cache import DeviceCache
 from ._forward import Reader, first_output, output_scores
+from ._movable import MovableRows
 from ._process_group import ProcessGroup
 
 
@@ -76,9 +76,8 @@ class BatchLoader:
         # Apple GPUs have no float64.
         is_float = self.shown_labels.dtype.kind == "f"
         self._labels = cached(self.shown_labels, dtype if is_float else None)
-        self._scaling = None
-        if self.objective.sees_inputs and reader.scaling is not None:
-            self._scaling = to_tensor(np.stack(reader.scaling), dtype, device)
+        if self.objective.sees_inputs:
+            self._movable = MovableRows(reader, self._X.shape[1:], device)
 
     def mean_loss(self, scores: Tensor) -> Tensor:
         """Return the weighted mean loss of the last batch."""
@@ -86,25 +85,11 @@ class BatchLoader:
         if isinstance(loss, nn.Module):
             loss.train(self.module.training)
         targets = self._targets(*batch).to(scores.dtype)
-        inputs = [self._inputs()] if self.objective.sees_inputs else []
+        inputs = []
+        if self.objective.sees_inputs:
+            inputs = [self._movable(self._features(*batch), self.module, self.scores)]
         losses = loss(scores, targets, *inputs)
         return self.processes.mean((losses * self._weights(*batch)).mean())
-
-    def _inputs(self) -> Inputs:
-        """Return the last batch in the units of X, for a loss that moves its rows."""
-        module, batch = self.module, self._features(self.rows, self._index)
-        if self._scaling is None:
-            return Inputs(
-                batch, lambda change: self.scores(module(batch + change)), module
-            )
-        batch, (center, factor) = batch.to_dense(), self._scaling
-
-        def scores_after(change: Tensor) -> Tensor:
-            # Scaled apart, a small change is not rounded away beside a large mean.
-            return self.scores(module(batch.addcmul(change.flatten(1), factor)))
-
-        X = center + torch.where(factor > 0, batch / factor, 0)
-        return Inputs(X.reshape(-1, *self._X.shape[1:]), scores_after, module)
 
     def scores(self, outputs: Any) -> Tensor:
         """Return the raw scores in what the module returned; of pairs, the leads."""

@@ -15,10 +15,12 @@ from ..._inputs.features import dense
 from ..._inputs.folds import Rows
 from ..._inputs.seeds import seeded_torch
 from ..._tensors import CPU, block_values, row_blocks, to_tensor
+from ...losses._adversarial import Inputs
 from .._base import Blend, Job, Trainer
 from .._objectives import MarginObjective, Objective, Task, constant_scores
 from ._average import RunningAverage
 from ._device_cache import DeviceCache
+from ._movable import MovableRows
 from ._perceptrons import Perceptrons
 
 # The share of the cycle in which the rate rises.
@@ -48,13 +50,16 @@ class CycleTrainer(Trainer[Cycled]):
             model._reader(task, in_cycle=True),
             task.device or CPU,
         )
+        # To compare epochs under attack would take half as long again as the training.
+        self.needs_held_out = task.reach is None
         self._embedded = model._embedded_features(task)
         read = partial(self._reader, task.X, device=self._device)
         self._features = DeviceCache(read, len(task.weight))
+        self._movable = MovableRows(self._reader, task.X.shape[1:], self._device)
 
     def fit(self, jobs: Sequence[Job]) -> list[Cycled]:
         """Train the jobs of each objective as one module."""
-        if not len(jobs[0].fold.test):
+        if jobs[0].start and not len(jobs[0].fold.test):
             return [self._refit(job) for job in jobs]
         groups = groupby(jobs, lambda job: id(job.objective))
         return [state for _, group in groups for state in self._train(list(group))]
@@ -74,16 +79,17 @@ class CycleTrainer(Trainer[Cycled]):
         with seeded_torch(seed), seeded_torch(seed, device), torch.enable_grad():
             module = self._module(jobs).to(device)
             losses, least = _Losses(self._task, jobs, device), math.inf
+            # A loss with a state of its own cannot compare two epochs.
+            keeps_last = losses.have_state or not len(jobs[0].fold.test)
             for epoch in self._epochs(module, jobs, losses, n_kept or self._n_epochs):
-                # A loss with a state of its own cannot compare two epochs.
-                is_last = epoch == (n_kept or self._n_epochs)
-                if (n_kept or losses.have_state) and not is_last:
+                if keeps_last and epoch < (n_kept or self._n_epochs):
                     continue
                 scores = self._scores(
                     module, [job.fold.test for job in jobs], objective
                 )
-                loss = 0.0 if n_kept or losses.have_state else losses.held_out(scores)
-                if not all(bool(part.isfinite().all()) for part in scores):
+                loss = 0.0 if keeps_last else losses.held_out(scores)
+                values = [*scores, *module.parameters()]
+                if not all(bool(part.isfinite().all()) for part in values):
                     raise ValueError(
                         f"The network diverged in epoch {epoch}: its scores are not "
                         "finite. Lower the learning rate, or scale X."
@@ -145,12 +151,15 @@ class CycleTrainer(Trainer[Cycled]):
                 rate = _rate((epoch + (step + 0.5) / n_steps) / self._n_epochs)
                 for group in optimizer.param_groups:
                     group["lr"] = model.learning_rate * rate
+                features, inputs = self._features(*batch), []
                 with torch.autocast(
                     self._device.type, torch.bfloat16, model.mixed_precision
                 ):
-                    scores = module(self._features(*batch))
+                    scores = module(features)
+                if losses.see_inputs:
+                    inputs = [self._movable(features, module, _by_row)]
                 optimizer.zero_grad()
-                losses.of_batch(scores.float(), *batch).backward()
+                losses.of_batch(scores.float(), *batch, *inputs).backward()
                 optimizer.step()
                 average.update()
             average.swap()
@@ -196,6 +205,7 @@ class _Losses:
         objective = jobs[0].objective.by_row(task, rows)
         self._jobs, self._device, self._loss = jobs, device, objective.loss
         self.have_state = isinstance(objective.loss, nn.Module)
+        self.see_inputs = objective.sees_inputs
         self._copies: list[Any] = [deepcopy(objective.loss) for _ in jobs]
         for loss in self._copies if self.have_state else ():
             loss.to(device).train()
@@ -209,14 +219,16 @@ class _Losses:
         self._targets = cached(objective.targets)
         self._weights = cached(task.weight / task.weight[rows].mean())
 
-    def of_batch(self, scores: Tensor, rows: Rows, index: Tensor) -> Tensor:
+    def of_batch(
+        self, scores: Tensor, rows: Rows, index: Tensor, *inputs: Inputs
+    ) -> Tensor:
         """Return the sum of the copies' weighted mean losses."""
         targets = self._targets(rows, index)
         if self.have_state:
             parts = zip(self._copies, scores, targets.chunk(len(scores)), strict=True)
             losses = torch.cat([loss(own, truth) for loss, own, truth in parts])
         else:
-            losses = self._loss(scores.flatten(0, 1), targets)
+            losses = self._loss(_by_row(scores), targets, *inputs)
         return (losses * self._weights(rows, index)).sum() / scores.shape[1]
 
     def held_out(self, scores: Sequence[Tensor]) -> float:
@@ -227,6 +239,11 @@ class _Losses:
             index = to_tensor(rows, torch.long, self._device)
             total += len(rows) * self.of_batch(own[None], rows, index)
         return float(total)
+
+
+def _by_row(scores: Tensor) -> Tensor:
+    """Return the copies' scores one below another, as their rows are in a batch."""
+    return scores.flatten(0, 1)
 
 
 def _rate(progress: float) -> float:
