@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import sparse
-from sklearn.utils.parallel import Parallel, delayed
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from benchmarks import common
 from benchmarks.multilabel_peers import f1, standard_split, tune_thresholds
@@ -18,6 +16,7 @@ from sklearn_metro import MMOClassifier
 from sklearn_metro._fitting.cross_fit import CrossFitter
 from sklearn_metro._fitting.out_of_fold import export
 from sklearn_metro._inputs.cv import make_folds
+from sklearn_metro.losses import asymmetric_loss
 from sklearn_metro.models import MLPModel
 from sklearn_metro.models._objectives import (
     MarginObjective,
@@ -31,10 +30,9 @@ HELD_OUT, AVERAGES = 0.2, ("micro", "macro")
 
 
 def asymmetric(shift: Tensor, scores: Tensor, y: Tensor) -> Tensor:
-    """Compute the asymmetric loss: on negatives, the exponent 4 and the margin 0.05."""
-    scores = scores + shift
-    p = (scores.sigmoid() - 0.05).clamp(min=0)
-    return -(y * logsigmoid(scores) + (1 - y) * p**4 * torch.log1p(-p)).sum(1)
+    """Return each row's asymmetric loss, summed over the labels as the others are."""
+    means = asymmetric_loss(scores + shift, y, reduction="none")
+    return means * y.shape[1]
 
 
 def judge(
@@ -55,26 +53,32 @@ def run(path: Path, seed: int) -> dict[tuple[str, str, str], float]:
     X, Y, X_test, Y_test = standard_split(path)
     labels, weight = sparse.csr_array(Y), np.ones(len(Y))
     folds = make_folds(HELD_OUT, X, labels, weight, groups=None, seed=seed)
-    fitter = CrossFitter(MODEL, Task(X, weight, labels=labels.tocsc()), folds, seed)
-    rows, n_labels = fitter.held_out_rows, Y.shape[1]
+    task = Task(X, weight, labels=labels.tocsc())
+    fitter = CrossFitter(MODEL, task, folds, seed, refit=False)
+    (train, rows), n_labels = folds[0], Y.shape[1]
 
     found = {}
     for average in AVERAGES:
-        mmo = MMOClassifier(MODEL, average=average, cv=HELD_OUT, random_state=seed)
+        mmo = MMOClassifier(
+            MODEL, average=average, cv=[(train, rows)], refit=False, random_state=seed
+        )
         scores = mmo.fit(X, Y).estimator_.decision_function
         found["MMO", average] = judge(
             scores(X[rows]), Y[rows], scores(X_test), Y_test, average
         ) | {"recalibrated": mmo.score(X_test, Y_test)}
 
-    # A network's outputs start at the priors. Shifted back, they start at zero.
-    priors = constant_scores(Y[folds[0].train].mean(0), len(folds[0].train))
-    shifts = {"cross-entropy": 0 * priors, "asymmetric": 0 * priors}
-    shifts["asymmetric, from zero"] = -priors
-    for name, shift in shifts.items():
+    def asymmetric_from(shift: Any) -> tuple[RowObjective, Any]:
         loss = partial(asymmetric, torch.tensor(shift, dtype=torch.float32))
-        objective: Any = RowObjective(loss, labels, n_labels)
-        if name == "cross-entropy":
-            objective = MarginObjective.plain(np.arange(n_labels))
+        return RowObjective(loss, labels, n_labels), shift
+
+    # A network's outputs start at the priors. Shifted back, they start at zero.
+    priors = constant_scores(Y[train].mean(0), len(train))
+    rivals = {
+        "cross-entropy": (MarginObjective.plain(np.arange(n_labels)), 0.0),
+        "asymmetric": asymmetric_from(0.0),
+        "asymmetric, from zero": asymmetric_from(-priors),
+    }
+    for name, (objective, shift) in rivals.items():
         (fit,) = fitter.fit([objective], [None])
         held_out = fit.scores().numpy() + shift
         test = export(fit).members[0].decision_function(X_test) + shift
@@ -86,7 +90,7 @@ def run(path: Path, seed: int) -> dict[tuple[str, str, str], float]:
 def deep(folder: Path) -> None:
     """Print the mean and the deviation over three seeds."""
     path = folder / "multilabel" / "reuters21578.npz"
-    runs = pd.DataFrame(Parallel(-1)(delayed(run)(path, seed) for seed in range(3)))
+    runs = pd.DataFrame([run(path, seed) for seed in range(3)])
     runs.columns = pd.MultiIndex.from_tuples(runs.columns)
     for title, values in {"test F1": runs.mean(), "deviation": runs.std()}.items():
         common.show(f"MLP on Reuters, {title}", values.unstack([1, 2], sort=False))
