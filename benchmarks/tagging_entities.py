@@ -1,5 +1,6 @@
 """The entity F1 of SequenceTagger beside that of CRFsuite, as seqeval measures it."""
 
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -42,48 +43,54 @@ def count_invalid(predicted: list[list[str]]) -> int:
     )
 
 
-def compare(title: str, train: Corpus, test: Corpus, cv: Any = None) -> None:
-    """Fit each setting of the peer once, and each of our metrics with three seeds."""
-    taggers: dict[str, list[Any]] = {
-        f"CRFsuite, {name}": [CRF(**settings, all_possible_transitions=True)]
-        for name, settings in PEERS.items()
-    }
-    for metric in "accuracy", "entity_f1":
-        taggers[f"ours, {metric}"] = [
-            SequenceTagger(metric=metric, cv=cv, random_state=seed, device=device())
-            for seed in range(3)
-        ]
-    rows = {}
-    for name, each in taggers.items():
-        runs = [list(map(list, t.fit(*train).predict(test[0]))) for t in each]
-        scores = pd.Series(100 * f1_score(test[1], run) for run in runs)
-        rows[name] = scores.agg(["mean", "min", "max"])
-        rows[name]["invalid"] = sum(map(count_invalid, runs))
-    show(f"{title}: test F1, and invalid sequences", pd.DataFrame(rows).T, 2)
-
-
-def splits(folder: Path, name: str, *names: str) -> list[Corpus]:
-    """Return some splits of a corpus."""
-    return [read(folder, name, split, entity_features) for split in names]
-
-
-def wnut17(folder: Path) -> None:
-    """Train on the training split alone, with our default ``cv``."""
-    compare("WNUT-17", *splits(folder, "wnut17", "train", "test"))
-
-
-def wnut17_dev(folder: Path) -> None:
-    """Give both sides the dev split too, which we hold out to tune."""
-    (X, y), (X_dev, y_dev), test = splits(folder, "wnut17", "train", "dev", "test")
+def problems(folder: Path) -> Iterator[tuple[str, Corpus, Corpus, Any]]:
+    """Yield each problem's name, training and test sequences, and our ``cv``."""
+    train, (X_dev, y_dev), test = (
+        read(folder, "wnut17", split, entity_features)
+        for split in ("train", "dev", "test")
+    )
+    yield "WNUT-17", train, test, None
+    X, y = train
     fold = range(len(X)), range(len(X), len(X) + len(X_dev))
-    compare("WNUT-17 with dev", (X + X_dev, y + y_dev), test, [fold])
+    yield "WNUT-17 with dev", (X + X_dev, y + y_dev), test, [fold]
+    train, test = (
+        read(folder, "conll2000", split, entity_features) for split in ("train", "test")
+    )
+    yield "CoNLL-2000", train, test, None
 
 
-def conll2000(folder: Path) -> None:
-    """Find chunks, of which most tokens are part."""
-    compare("CoNLL-2000", *splits(folder, "conll2000", "train", "test"))
+def measure(taggers: Iterable[Any], train: Corpus, test: Corpus) -> pd.Series:
+    """Return the test F1 of some taggers, and the most invalid sequences of any."""
+    runs = [list(map(list, t.fit(*train).predict(test[0]))) for t in taggers]
+    scores = pd.Series(100 * f1_score(test[1], run) for run in runs)
+    row = scores.agg(["mean", "min", "max"])
+    row["invalid"] = max(map(count_invalid, runs))
+    return row
+
+
+def crfsuite(folder: Path) -> None:
+    """Fit each setting of the peer once."""
+    for name, train, test, _ in problems(folder):
+        rows = {
+            label: measure([CRF(**each, all_possible_transitions=True)], train, test)
+            for label, each in PEERS.items()
+        }
+        show(f"{name}: CRFsuite", pd.DataFrame(rows).T, 2)
+
+
+def ours(folder: Path) -> None:
+    """Fit for each metric with three seeds."""
+    for name, train, test, cv in problems(folder):
+        rows = {}
+        for metric in "accuracy", "entity_f1":
+            taggers = (
+                SequenceTagger(metric=metric, cv=cv, random_state=seed, device=device())
+                for seed in range(3)
+            )
+            rows[metric] = measure(taggers, train, test)
+        show(f"{name}: SequenceTagger", pd.DataFrame(rows).T, 2)
 
 
 if __name__ == "__main__":
     with one_thread():
-        main(__doc__, {f.__name__: f for f in (wnut17, wnut17_dev, conll2000)})
+        main(__doc__, {f.__name__: f for f in (crfsuite, ours)})
