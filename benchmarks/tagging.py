@@ -55,7 +55,7 @@ def negatives(folder: Path) -> None:
     rows = {}
     for name in MORPHOLOGY:
         train, dev = read(folder, name, "train"), read(folder, name, "dev")
-        for n_negatives in 12, 16, 48:
+        for n_negatives in 12, 48:
             tagger = SequenceTagger(
                 loss="linear_core", n_negatives=n_negatives, device=device()
             )

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .._caller import warn
 from .._tensors import to_tensor
 from .folds import Rows
 
 Flags = NDArray[np.bool_]
 
-_TAG = re.compile(r"O|[BIES](-.+)?")
 # Corpora have slips, and sequences that were cut within an entity. More than this share
 # of invalid entities is another scheme.
 _MOST_INVALID = 0.05
@@ -29,7 +29,7 @@ class Scheme(NamedTuple):
     @classmethod
     def of(cls, classes: Sequence[Any]) -> Self:
         """Read the names of the tags, and refuse those of neither scheme."""
-        if other := [c for c in classes if not _TAG.fullmatch(str(c))]:
+        if other := [c for c in classes if not _is_tag(c)]:
             raise ValueError(
                 "Entities must be tagged in the BIO or the BIOES scheme, with strings "
                 f"such as 'O', 'B-PER' and 'I-PER'; got {other[:5]}. Rename the tags."
@@ -58,6 +58,11 @@ class Scheme(NamedTuple):
         """Whether the column's tag may follow the row's."""
         tags = np.arange(len(self.letters))
         return self.joined(tags[:, None], tags) | np.outer(self.may_end, self.may_start)
+
+    @property
+    def fits_any_length(self) -> bool:
+        """Whether sequences of every length have a valid chain."""
+        return bool((self.may_start & self.may_end).any())
 
     def among(self, letters: str) -> Flags:
         """Say which tags begin with one of these letters."""
@@ -90,26 +95,44 @@ class Scheme(NamedTuple):
         joined[1:-1] = self.joined(tags[:-1], tags[1:])
         joined[lengths.cumsum()] = False
         inside = ~self.among("O")[tags]
-        return np.flatnonzero(inside & ~joined[:-1]), np.flatnonzero(
-            inside & ~joined[1:]
-        )
+        is_first, is_last = inside & ~joined[:-1], inside & ~joined[1:]
+        return np.flatnonzero(is_first), np.flatnonzero(is_last)
+
+    def is_valid(self, tags: Rows, first: Rows, last: Rows) -> Flags:
+        """Say which entities begin and end as the scheme demands."""
+        return self.may_start[tags[first]] & self.may_end[tags[last]]
+
+
+def find_scheme(classes: Sequence[Any], tags: Rows, lengths: Rows) -> Scheme | None:
+    """Return the scheme in which all of some sequences are valid, if there is one.
+
+    One exception rules it out, since tags such as "S" and "I" may mean something else.
+    """
+    if not all(map(_is_tag, classes)):
+        return None
+    scheme = Scheme.of(classes)
+    is_valid = scheme.is_valid(tags, *scheme.entities(tags, lengths))
+    return scheme if is_valid.all() and scheme.fits_any_length else None
 
 
 def check_scheme(classes: Sequence[Any], tags: Rows, lengths: Rows) -> Scheme:
-    """Return the scheme that the tags of some sequences follow, or say why none does."""
+    """Return the scheme of tags that are said to mark entities; warn of a few slips."""
     scheme = Scheme.of(classes)
     first, last = scheme.entities(tags, lengths)
-    invalid = ~(scheme.may_start[tags[first]] & scheme.may_end[tags[last]])
-    if invalid.sum() > _MOST_INVALID * len(first):
+    if (invalid := ~scheme.is_valid(tags, first, last)).any():
         start, stop = first[invalid][0], last[invalid][0] + 1
-        raise ValueError(
-            f"Entities must be tagged in the BIO or the BIOES scheme, but {invalid.sum()} "
-            f"of the {len(first)} in y are not valid in {scheme.name}. The first is "
-            f"{[classes[tag] for tag in tags[start:stop]]}, in sequence "
-            f"{sequence_of(start, lengths)}. Begin each entity with B-, and in BIOES end "
-            "it with E-, or tag its only token with S-."
+        fault = (
+            f"{invalid.sum()} of the {len(first)} entities in y are not valid in "
+            f"{scheme.name}. The first is {[classes[tag] for tag in tags[start:stop]]}, in "
+            f"sequence {sequence_of(start, lengths)}. Begin each entity with B-, and in "
+            "BIOES end it with E-, or tag its only token with S-."
         )
-    if not (scheme.may_start & scheme.may_end).any():
+        if invalid.mean() > _MOST_INVALID:
+            raise ValueError(
+                f"Entities must be tagged in the BIO or the BIOES scheme, but {fault}"
+            )
+        warn(f"The tagger predicts only valid chains, but {fault}")
+    if not scheme.fits_any_length:
         raise ValueError(
             "The tags of y are in the BIOES scheme, but none is 'O' or begins with 'S', so "
             "some sequences would have no valid chain. Use the BIO scheme."
@@ -120,3 +143,7 @@ def check_scheme(classes: Sequence[Any], tags: Rows, lengths: Rows) -> Scheme:
 def sequence_of(tokens: Any, lengths: Rows) -> Rows:
     """Return the sequence in which each of these tokens lies."""
     return lengths.cumsum().searchsorted(tokens, side="right")
+
+
+def _is_tag(name: Any) -> bool:
+    return bool(re.fullmatch(r"O|[BIES](-.+)?", str(name)))

@@ -18,7 +18,7 @@ from .._fitting import progress
 from .._inputs.cv import make_folds
 from .._inputs.folds import Fold, Rows, slights_rows
 from .._inputs.labels import distinct_labels
-from .._inputs.schemes import Scheme, check_scheme
+from .._inputs.schemes import Scheme, check_scheme, find_scheme
 from .._inputs.seeds import RandomStateLike
 from .._inputs.sequences import (
     Corpus,
@@ -35,9 +35,9 @@ from .._tensors import CPU, DeviceLike
 from ..losses import LinearCore
 from ..losses._names import loss_name
 from ..metrics._entities import entity_f1
+from ..models import LinearModel
 from ..models._base import Model
 from ..models._objectives import Task
-from ..models._resolve import resolve_model
 from ..models._tagging._linear import fit_linear
 from ..models._tagging._network import fit_networks
 from ..models._tagging._objective import ChainLoss, FittedChain, chain_loss
@@ -116,8 +116,8 @@ class SequenceTagger(ModelEstimator):
     transitions_ : ndarray of shape (n_tags, n_tags)
         The score of the column's tag following the row's.
     scheme_ : {"BIO", "BIOES"} or None
-        The scheme that the training tags follow, if any. Every predicted chain is valid
-        in it.
+        The scheme in which every predicted chain is valid. For "accuracy" it is None
+        unless all training sequences are valid in one.
     entity_bonus_ : float
         What each entity adds to the score of a chain in :meth:`predict`; 0 for "accuracy".
     held_out_score_ : float
@@ -221,13 +221,7 @@ class SequenceTagger(ModelEstimator):
         self : object
             The fitted tagger. If fitting fails, it is left as it was.
         """
-        model: Any = resolve_model(self.estimator)
-        if not model._can.chains:
-            raise TypeError(
-                "A tagger trains its token scores together with the transitions, which "
-                f"{type(self.estimator).__name__} cannot do. estimator must be None, a "
-                "LinearModel, an MLPModel, or a TorchModel for a module of your own."
-            )
+        model = _chain_model(self.estimator)
         device = self._check_model(model, sample_weight) or CPU
         corpus = self._corpus(X, y, sample_weight, model)
         folds = make_folds(
@@ -338,17 +332,14 @@ class SequenceTagger(ModelEstimator):
                 "weight. Training needs two at least."
             )
         self.classes_ = np.array(classes)
-        codes = encode_tags(tags, classes)
-        try:
-            self.scheme_ = check_scheme(classes, codes, lengths * (weight > 0)).name
-        except ValueError:
-            if self.metric == "entity_f1":
-                raise
-            self.scheme_ = None
+        codes, lengths = encode_tags(tags, classes), lengths * (weight > 0)
+        read = check_scheme if self.metric == "entity_f1" else find_scheme
+        scheme = read(classes, codes, lengths)
+        self.scheme_ = None if scheme is None else scheme.name
         kept: list[Any] = [
             s if w else [] for s, w in zip(sequences, weight, strict=True)
         ]
-        tokens = self._tokens(kept, lengths * (weight > 0), clone(model), reset=True)
+        tokens = self._tokens(kept, lengths, clone(model), reset=True)
         task = sound_task(model, Task(tokens.X, weight.repeat(tokens.lengths)))
         return Corpus(tokens._replace(X=task.X), codes, len(classes), weight)
 
@@ -414,6 +405,7 @@ class SequenceTagger(ModelEstimator):
         return np.asarray(self.classes_[codes])
 
     def _migrate(self, saved: int) -> None:
+        # Without a scheme it decides as it did, even if its tags mark entities.
         self.metric = "accuracy"
         if hasattr(self, "transitions_"):
             self.scheme_, self.entity_bonus_, self.held_out_score_ = None, 0.0, np.nan
@@ -425,6 +417,19 @@ class SequenceTagger(ModelEstimator):
         inputs.three_d_array, inputs.dict = True, True
         tags.target_tags.required = True
         return tags
+
+
+def _chain_model(estimator: Any) -> Model:
+    """Return the model that ``estimator`` stands for, if it can train a chain."""
+    model = LinearModel() if estimator is None else estimator
+    if not (isinstance(model, Model) and model._can.chains):
+        raise TypeError(
+            "A tagger trains its token scores together with the transitions, which "
+            f"estimator={estimator!r:.60} cannot do. Leave estimator=None for the linear "
+            "model, or pass LinearModel(), MLPModel(), or TorchModel(factory) for a "
+            "module of your own."
+        )
+    return model
 
 
 def _automatic_loss(corpus: Corpus) -> str:

@@ -195,9 +195,18 @@ def test_a_network_that_runs_out_of_epochs_warns():
         SequenceTagger(quick_mlp(max_epochs=1), cv=2).fit(X, y)
 
 
-def test_a_classifier_is_refused_as_the_model():
-    with pytest.raises(TypeError, match=r"LogisticRegression cannot.*TorchModel"):
-        SequenceTagger(LogisticRegression()).fit(X, y)
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (LogisticRegression(), "LogisticRegression"),
+        (make_pipeline(FunctionTransformer(), LinearModel()), "Pipeline"),
+        ("auto", "'auto'"),
+        (LinearModel, "<class"),
+    ],
+)
+def test_a_model_that_cannot_train_a_chain_is_refused(model, name):
+    with pytest.raises(TypeError, match=f"(?s)estimator={name}.* cannot do.*=None"):
+        SequenceTagger(model).fit(X, y)
 
 
 def test_model_selection_takes_ragged_data():

@@ -12,9 +12,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
 
 from sklearn_metro import SequenceTagger
+from sklearn_metro._inputs.token_features import vectorize
 from sklearn_metro.metrics import entity_f1_scorer
 from sklearn_metro.models import LinearModel, MLPModel
 from tests.production.fake_device import DEVICE, fake_device
+from tests.release.saving import FOLDER, load
 from tests.tagging_data import every_chain, is_valid, named_entities, tagging
 
 every_scheme = pytest.mark.parametrize("scheme", ["BIO", "BIOES"])
@@ -40,6 +42,12 @@ def valid_chains(tagger, rows, scheme):
         for chain, score in chains.items()
         if scheme is None or is_valid(tagger.classes_[list(chain)], scheme)
     }
+
+
+def marginals_of(chains, tagger):
+    odds = np.exp(np.array(list(chains.values())) - max(chains.values()))
+    hot = np.eye(len(tagger.classes_))[np.array(list(chains))]
+    return np.average(hot, axis=0, weights=odds)
 
 
 @every_scheme
@@ -81,9 +89,7 @@ def test_marginals_are_those_of_all_valid_chains(scheme, scale):
     )
     for rows, shares in zip(X, found, strict=True):
         chains = valid_chains(tagger, rows, scheme)
-        odds = np.exp(np.array(list(chains.values())) - max(chains.values()))
-        hot = np.eye(len(tagger.classes_))[np.array(list(chains))]
-        assert_allclose(shares, np.average(hot, axis=0, weights=odds), atol=1e-5)
+        assert_allclose(shares, marginals_of(chains, tagger), atol=1e-5)
 
 
 def test_only_a_fitted_crf_has_marginals():
@@ -179,9 +185,30 @@ def test_tags_of_no_scheme_are_refused_for_entities_and_free_otherwise(tags, cau
 def test_a_few_slips_in_training_are_not_repeated():
     X, y = named_entities(30)
     X, y = [*X, [WORD]], [*y, ["I-PER"]]
-    tagger = SequenceTagger(metric="entity_f1", cv=0.3).fit(X, y)
+    with pytest.warns(UserWarning, match=r"1 of the \d+ entities.*in sequence 30"):
+        tagger = SequenceTagger(metric="entity_f1", cv=0.3).fit(X, y)
     assert is_valid(tagger.predict(X)[-1], "BIO")
     assert tagger.alpha_ == pytest.approx(0.3 / sum(map(len, y)))
+
+
+@pytest.mark.parametrize("rare", ["B", "I", "E"])
+def test_a_rare_tag_that_only_looks_like_part_of_a_scheme_is_predicted(rare):
+    y = [["S"] * 30 + [rare] + ["S"] * 10]
+    X = [[{"word": tag} for tag in y[0]]]
+    tagger = SequenceTagger().fit(X, y)
+    assert tagger.scheme_ is None
+    assert tagger.predict(X).tolist() == y
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+def test_a_tagger_of_format_1_has_marginals(model):
+    saved = load(FOLDER / "format_1" / f"SequenceTagger-{model}.pkl")
+    tagger, tokens = saved["estimator"], saved["data"]["X"][0][:3]
+    rows = vectorize([tokens], tagger.vocabulary_, grow=False)
+    chains = valid_chains(tagger, rows, None)
+    assert_allclose(
+        tagger.predict_marginals([tokens])[0], marginals_of(chains, tagger), atol=1e-5
+    )
 
 
 @pytest.mark.slow
