@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 from seqeval.metrics import f1_score
+from sklearn.model_selection import PredefinedSplit
 from sklearn_crfsuite import CRF
 
 from benchmarks.common import device, main, one_thread, show
@@ -43,20 +44,25 @@ def count_invalid(predicted: list[list[str]]) -> int:
     )
 
 
-def problems(folder: Path) -> Iterator[tuple[str, Corpus, Corpus, Any]]:
-    """Yield each problem's name, training and test sequences, and our ``cv``."""
+def problems(folder: Path) -> Iterator[tuple[str, Corpus, Corpus, dict[str, Any]]]:
+    """Yield each problem's name, training and test sequences, and the ``cv`` to try."""
     train, (X_dev, y_dev), test = (
         read(folder, "wnut17", split, entity_features)
         for split in ("train", "dev", "test")
     )
-    yield "WNUT-17", train, test, None
+    yield "WNUT-17", train, test, {"default cv": None, "cv=5": 5}
     X, y = train
-    fold = range(len(X)), range(len(X), len(X) + len(X_dev))
-    yield "WNUT-17 with dev", (X + X_dev, y + y_dev), test, [fold]
+    cvs = {
+        f"dev in {n} fold(s)": PredefinedSplit(
+            [-1] * len(X) + [n * i // len(X_dev) for i in range(len(X_dev))]
+        )
+        for n in (1, 3)
+    }
+    yield "WNUT-17 with dev", (X + X_dev, y + y_dev), test, cvs
     train, test = (
         read(folder, "conll2000", split, entity_features) for split in ("train", "test")
     )
-    yield "CoNLL-2000", train, test, None
+    yield "CoNLL-2000", train, test, {"default cv": None}
 
 
 def measure(taggers: Iterable[Any], train: Corpus, test: Corpus) -> pd.Series:
@@ -80,14 +86,18 @@ def crfsuite(folder: Path) -> None:
 
 def ours(folder: Path) -> None:
     """Fit for each metric with three seeds."""
-    for name, train, test, cv in problems(folder):
+    for name, train, test, cvs in problems(folder):
+        settings = {"accuracy": {}} | {
+            f"entity_f1, {label}": {"metric": "entity_f1", "cv": cv}
+            for label, cv in cvs.items()
+        }
         rows = {}
-        for metric in "accuracy", "entity_f1":
+        for label, each in settings.items():
             taggers = (
-                SequenceTagger(metric=metric, cv=cv, random_state=seed, device=device())
+                SequenceTagger(**each, random_state=seed, device=device())
                 for seed in range(3)
             )
-            rows[metric] = measure(taggers, train, test)
+            rows[label] = measure(taggers, train, test)
         show(f"{name}: SequenceTagger", pd.DataFrame(rows).T, 2)
 
 

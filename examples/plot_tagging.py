@@ -75,7 +75,7 @@ for n in n_forms:
 # Both learn the agreement that a tagger of single tokens cannot see. The CRF learns it
 # better here, where so many tags follow from their neighbours alone; on
 # :ref:`real morphology <benchmark_tagging>` the gap is under a point. By default a tagger
-# takes the CRF for up to 200 tags, and Linear-Core beyond.
+# takes the CRF, unless there are so many tags and tokens that it would need many minutes.
 import matplotlib.pyplot as plt
 
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
