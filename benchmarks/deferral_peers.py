@@ -185,7 +185,7 @@ class Peers:
 
     def _voted(self, probabilities: Any, part: Part, fee: float) -> Any:
         """Return each row's cost; the third is not asked if two agree."""
-        votes = best_answers(part.answers, self.accuracy, 3)
+        votes = best_answers(part.answers, self.accuracy, 3).astype(float)
         votes[votes[:, 0] == votes[:, 1], 2] = np.nan
         tally = (votes[..., None] == np.arange(probabilities.shape[1])).sum(axis=1)
         wrong = (tally + probabilities / 2).argmax(axis=1) != part.y

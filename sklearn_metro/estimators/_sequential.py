@@ -17,8 +17,8 @@ from .._inputs.weights import count_rows
 from .._methods.deferral.experts import Opinions
 from .._methods.deferral.features import NO_READER, learn_features
 from .._methods.deferral.region import unlogged_regions, warn_beyond_the_log
+from .._methods.deferral.sequential.budget import price_of_budget
 from .._methods.deferral.sequential.policy import Replay
-from .._methods.deferral.sequential.rehearsal import price_of_budget
 from .._methods.deferral.sequential.system import SequentialSystem
 from .._methods.deferral.sequential.training import fit_policy
 from .._methods.deferral.skills import Cases
@@ -247,7 +247,7 @@ class SequentialDeferral(DeferralEstimator):
                     stage.members[0], X_log, log.truth, LinearModel(), required=False
                 )
                 log = log._replace(features=features)
-            reading, policy, rehearsal = fit_policy(
+            reading, policy, held_out = fit_policy(
                 log, confidences[rows], prices, self.max_consultations, seed
             )
         reader = reader if reading.specialities else NO_READER
@@ -256,21 +256,21 @@ class SequentialDeferral(DeferralEstimator):
             stage, experts, reader, reading, policy, needs_confidences
         )
 
-        with progress.step("rehearsal"):
+        with progress.step("report"):
             self.price_ = 0.0
             if self.budget is not None:
                 cases = system.cases(
-                    safe_indexing(X_log, rehearsal.rows), device or CPU
+                    safe_indexing(X_log, held_out.rows), device or CPU
                 )
-                final = rehearsal.by_final(policy, cases)
-                self.price_ = price_of_budget(rehearsal, final, self.budget)
-            replay = rehearsal.run(self.price_)
-            self.report_ = rehearsal.report(self.actions_.tolist(), replay)
+                final = held_out.by_final(policy, cases)
+                self.price_ = price_of_budget(held_out, final, self.budget)
+            replay = held_out.run(self.price_)
+            self.report_ = held_out.report(self.actions_.tolist(), replay)
             unlogged = unlogged_regions(
                 log, log.prediction.confidence(prices.regret), seed
             )
-            strays = unlogged[rehearsal.rows] & replay.asked
-            warn_beyond_the_log(strays, rehearsal.weight, _ADVICE)
+            strays = unlogged[held_out.rows] & replay.asked
+            warn_beyond_the_log(strays, held_out.weight, _ADVICE)
         self._system_ = to_state(system)
         return self
 

@@ -25,14 +25,12 @@ from ...models._blends import blend_scores
 from ...models._objectives import RowObjective, Task
 from .first_stage import Prediction, calibrated
 from .pooling import Table
-from .skills import Answers, Cases, fit_skills
+from .skills import Cases, fit_skills
 
 Fitted = TypeVar("Fitted")
 
 # The penalty on the mean loss that keeps the specialities from running off.
 _POOLING = 1e-3
-# With so many answers for each expert and class, a fit cannot flatter its own rows.
-_AMPLE_ANSWERS = 500
 #: The share of the held-out loss that the features must save to be worth using.
 WORTHWHILE = 2e-3
 _OWN_FOLDS = 5
@@ -73,26 +71,18 @@ class Log(NamedTuple):
         return Cases(probabilities, np.zeros(self.expert_answers.shape))
 
 
-def fit_blind(
-    fit: Callable[[Table], Fitted], log: Log
-) -> tuple[Fitted, list[tuple[Fitted, Rows]]]:
-    """Fit a small model of the experts, which takes the rows' counts.
+def fit_by_fold(fit: Callable[[Table], Fitted], log: Log) -> list[tuple[Fitted, Rows]]:
+    """Cross-fit a small model of the experts, which takes the rows' counts.
 
-    Return it, and for each held-out row one fit that can be judged on it.
+    Each held-out row comes with just one of the fits that have not seen it.
     """
-    counts = log.counts
-    whole, n_cells = (
-        fit(counts),
-        log.expert_answers.shape[1] * len(log.calibration.biases),
-    )
-    if np.sum(counts @ (log.expert_answers != MISSING)) >= _AMPLE_ANSWERS * n_cells:
-        return whole, [(whole, log.held_out)]
-    blind, is_left = [], np.ones(len(counts), dtype=bool)
+    fits, counts = [], log.counts
+    is_left = np.ones(len(counts), dtype=bool)
     for train, test in log.folds:
         if len(rows := test[is_left[test]]):
             is_left[rows] = False
-            blind.append((fit(counts * np.isin(np.arange(len(counts)), train)), rows))
-    return whole, blind
+            fits.append((fit(counts * np.isin(np.arange(len(counts)), train)), rows))
+    return fits
 
 
 def scores_of_all_rows(fit: CrossFit) -> Table:
@@ -180,7 +170,7 @@ def fit_specialities(log: Log, seed: int) -> tuple[Table, CrossFit | None]:
     who was asked. The term in the features is linear, and None unless it is borne out.
     """
     cases, answers, truth = log.cases(), log.expert_answers, log.truth[:, None]
-    skills = fit_skills(cases, log.truth, Answers.plain(answers), log.counts)
+    skills = fit_skills(cases, log.truth, answers, log.counts)
     log_odds = skills.log_odds(cases, truth)[..., 0]
     if log.features is None:
         return log_odds, None

@@ -17,9 +17,9 @@ from ..._inputs.row_costs import RowCosts
 from ..._tensors import row_blocks
 from ...decoding._routing import Gains, best_actions
 from .first_stage import Prediction, calibrated
-from .log import Log, cost_if_wrong, fit_blind
+from .log import Log, cost_if_wrong, fit_by_fold
 from .pooling import Table
-from .skills import Answers, Cases, Skills, fit_skills
+from .skills import Cases, Skills, fit_skills
 
 _BLOCK_VALUES = 2**18
 
@@ -55,19 +55,18 @@ class Rule(NamedTuple):
 
 def fit_rule(log: Log, prices: Prices) -> tuple[Rule, Gains]:
     """Return the rule, and its gains on the held-out rows."""
-    cases, answers = log.cases(), Answers.plain(log.expert_answers)
+    cases, answers = log.cases(), log.expert_answers
     regret = cost_if_wrong(log, prices.error_cost) - prices.error_cost.diagonal()
 
     def fit_on(counts: Table) -> Rule:
         skills = fit_skills(cases, log.truth, answers, counts)
         return Rule(log.calibration, skills, regret)
 
-    rule, blind = fit_blind(fit_on, log)
     gains = np.zeros(prices.with_abstention(cases.specialities, 0).shape)
-    for each, rows in blind:
+    for each, rows in fit_by_fold(fit_on, log):
         row_costs = log.row_costs and log.row_costs.of_rows(rows)
         gains[rows] = each.gains(log.prediction.of_rows(rows), prices, row_costs)
-    return rule, gains[log.held_out]
+    return fit_on(log.counts), gains[log.held_out]
 
 
 def router_weight(routed: Gains, ruled: Gains, costs: Table, counts: Table) -> float:

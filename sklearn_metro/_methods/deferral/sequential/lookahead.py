@@ -74,7 +74,6 @@ def _one_step(
     rows, experts = np.nonzero(unasked & (fees < risk))
     joint = belief.forecast(rows, experts)
     joint = joint.reshape(len(rows), len(regret), joint.shape[2] * len(regret))
-    joint *= belief.classes[rows, :, None]
     gains = np.full(unasked.shape, -np.inf)
     left = _least_cost(joint, regret).sum(axis=1)
     gains[rows, experts] = risk[rows, 0] - left - fees[experts]

@@ -11,10 +11,11 @@ from ...._inputs.experts import MISSING, Codes
 from ...._tensors import row_blocks
 from ....decoding._routing import Actions, Gains
 from ..pooling import Table
-from ..skills import Answers, Cases, Skills
+from ..skills import Cases
+from .answers import Answers
 from .belief import Belief
 from .lookahead import BRANCHES, expected_gains
-from .lures import Lures
+from .model import DIFFICULTY, AnswerModel
 
 _BLOCK_VALUES = 2**21
 
@@ -43,21 +44,17 @@ class Replay(NamedTuple):
 class Policy(NamedTuple):
     """A model of the experts' answers, and what asking and erring cost."""
 
-    skills: Skills
-    lures: Lures
+    model: AnswerModel
     prices: Prices
     max_consultations: int
 
     def beliefs(self, cases: Cases, known: Answers) -> Iterator[tuple[slice, Belief]]:
         """Yield blocks of rows with the belief about them, small enough to plan on."""
-        (n_experts, n_bins), n_classes = (
-            self.skills.bin_shares.shape,
-            len(self.lures.pooled),
-        )
-        size = n_classes * (n_classes + 5) * n_bins * (n_experts + 6 * BRANCHES)
+        n_experts, n_bins = self.model.conformity.shape
+        size = self.model.common_guesses.size * (n_bins + len(DIFFICULTY))
+        size *= n_experts + 6 * BRANCHES
         for rows in row_blocks(len(known.classes), _BLOCK_VALUES // size):
-            block = cases.of_rows(rows), known.of_rows(rows)
-            yield rows, Belief.of(*block, self.skills, self.lures)
+            yield rows, Belief.of(cases.of_rows(rows), known.of_rows(rows), self.model)
 
     def gains(self, cases: Cases, known: Answers, price: float) -> Gains:
         """Return what asking each expert next would save, with a price on top of each fee.
@@ -65,6 +62,11 @@ class Policy(NamedTuple):
         This does not depend on who is on duty. So a replay that skips the experts without
         an answer takes the steps that a live system took, whatever the reason for a gap.
         """
+        # Rows that are alike share one plan. In a pure cascade, few are different.
+        _, distinct, inverse = np.unique(
+            np.hstack([*cases, *known]), return_index=True, return_inverse=True, axis=0
+        )
+        cases, known = cases.of_rows(distinct), known.of_rows(distinct)
         unasked = known.classes == MISSING
         n_left = self.max_consultations - (~unasked).sum(axis=1)
         unasked &= (n_left > 0)[:, None]
@@ -74,7 +76,7 @@ class Policy(NamedTuple):
                 gains[rows] = expected_gains(
                     belief, unasked[rows], fees, self.prices.regret, n_left[rows] > 1
                 )
-        return gains
+        return np.asarray(gains[inverse.ravel()])
 
     def decide(self, cases: Cases, known: Answers) -> Codes:
         """Return the class of least expected cost."""
@@ -86,7 +88,7 @@ class Policy(NamedTuple):
     def replay(self, cases: Cases, consult: Consult, price: float) -> Replay:
         """Ask about every row until it is best to stop, and decide."""
         shape = cases.specialities.shape
-        paid = Answers.plain(np.full(shape, MISSING))
+        paid = Answers.none(shape)
         rows, first = np.arange(shape[0]), None
         while len(rows):
             gains = np.full(shape, -np.inf)

@@ -12,8 +12,8 @@ from ..experts import Experts, Opinions
 from ..features import FeatureReader, in_blocks
 from ..first_stage import FirstStage, calibrated, mean_scores
 from ..pooling import Table
-from ..skills import Answers, Cases
-from .confidences import with_bins
+from ..skills import Cases
+from .answers import Answers
 from .policy import Policy, Replay
 
 
@@ -76,7 +76,7 @@ class SequentialSystem(NamedTuple):
 
     def answers(self, opinions: Opinions) -> Answers:
         """Return the opinions that are at hand, with their confidences in bins."""
-        return with_bins(opinions.answers, opinions.confidences, self.reading.edges)
+        return Answers.binned(opinions.answers, opinions.confidences, self.reading.edges)
 
     def replay(
         self, cases: Cases, raw: Any, opinions: Opinions, price: float

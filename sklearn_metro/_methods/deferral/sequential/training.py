@@ -2,20 +2,23 @@
 
 from ...._fitting.out_of_fold import export
 from ...._inputs.actions import Prices
-from ..log import Log, fit_blind, fit_specialities, scores_of_all_rows
+from ...._inputs.experts import MISSING
+from ..log import Log, fit_by_fold, fit_specialities, scores_of_all_rows
 from ..pooling import Table
-from ..skills import fit_skills
-from .confidences import bin_edges, with_bins
-from .lures import fit_lures
+from .answers import Answers, bin_edges
+from .held_out import HeldOut
+from .model import fit_answer_model
 from .policy import Policy
-from .rehearsal import Rehearsal
 from .system import Reading
+
+# With so many answers for each expert and class, a fit hardly flatters its own rows.
+_AMPLE_ANSWERS = 200
 
 
 def fit_policy(
     log: Log, confidences: Table, prices: Prices, max_consultations: int, seed: int
-) -> tuple[Reading, Policy, Rehearsal]:
-    """Return how to read a case, the policy, and its rehearsal on held-out rows."""
+) -> tuple[Reading, Policy, HeldOut]:
+    """Return how to read a case, the policy, and the held-out rows to try it on."""
     cases, members = log.cases(), []
     if log.features is not None and log.expert_answers.size:
         _, fit = fit_specialities(log, seed)
@@ -23,16 +26,17 @@ def fit_policy(
             cases = cases._replace(specialities=scores_of_all_rows(fit))
             members = export(fit).members
     edges = bin_edges(log.expert_answers, confidences, log.weight)
-    answers = with_bins(log.expert_answers, confidences, edges)
+    answers = Answers.binned(log.expert_answers, confidences, edges)
 
     def fit_on(counts: Table) -> Policy:
-        n_bins = edges.shape[1] + 1
-        skills = fit_skills(
-            cases, log.truth, answers, counts, n_bins=n_bins, together=True
-        )
-        lures = fit_lures(cases.probabilities, log.truth, answers, counts, skills.bin_shares)
-        return Policy(skills, lures, prices, max_consultations)
+        model = fit_answer_model(cases, log.truth, answers, counts, edges.shape[1] + 1)
+        return Policy(model, prices, max_consultations)
 
-    policy, blind = fit_blind(fit_on, log)
-    rehearsal = Rehearsal.of(log, cases, answers, policy, blind, seed)
-    return Reading(log.calibration, members, edges), policy, rehearsal
+    policy = fit_on(log.counts)
+    n_answers = np.sum(log.counts @ (log.expert_answers != MISSING))
+    if n_answers >= _AMPLE_ANSWERS * len(prices.fees) * len(prices.error_cost):
+        by_fold = [(policy, log.held_out)]
+    else:
+        by_fold = fit_by_fold(fit_on, log)
+    held_out = HeldOut.of(log, cases, answers, policy, by_fold, seed)
+    return Reading(log.calibration, members, edges), policy, held_out

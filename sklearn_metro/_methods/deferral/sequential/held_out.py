@@ -1,28 +1,27 @@
 """Run a policy on held-out rows with every expert on duty: for a budget, and the report."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...._caller import warn
+from ...._inputs.actions import Prices
 from ...._inputs.experts import MISSING, Codes
 from ...._inputs.folds import Rows
 from ....decoding._routing import Actions, Gains, best_actions
 from ..log import Log
 from ..pooling import Table
-from ..price import BUDGET_SLACK, describe
-from ..skills import Answers, Cases
+from ..price import describe
+from ..skills import Cases
+from .answers import Answers
 from .policy import Policy, Replay
 
 # So many rows tell a share to within about 0.01.
 _AMPLE_ROWS = 5000
-_HALVINGS = 11
 
 
-class Rehearsal(NamedTuple):
-    """Some rows of the log with their gaps filled, and policies that are blind to them."""
+class HeldOut(NamedTuple):
+    """Some rows of the log with their gaps filled, and the policies to try on them."""
 
     rows: Rows
     cases: Cases
@@ -31,7 +30,7 @@ class Rehearsal(NamedTuple):
     weight: Table
     logged: NDArray[np.bool_]
     #: Each policy, and the positions among ``rows`` that it is tried on.
-    blind: list[tuple[Policy, Rows]]
+    by_fold: list[tuple[Policy, Rows]]
 
     @classmethod
     def of(
@@ -40,15 +39,15 @@ class Rehearsal(NamedTuple):
         cases: Cases,
         answers: Answers,
         policy: Policy,
-        blind: list[tuple[Policy, Rows]],
+        by_fold: list[tuple[Policy, Rows]],
         seed: int,
     ) -> Self:
         """Take ample rows of those that some policy has not seen."""
         random = np.random.default_rng(seed)
-        rows = np.sort(np.concatenate([part for _, part in blind]))
+        rows = np.sort(np.concatenate([part for _, part in by_fold]))
         if len(rows) > _AMPLE_ROWS:
             rows = np.sort(random.choice(rows, _AMPLE_ROWS, replace=False))
-        parts = [(each, np.flatnonzero(np.isin(rows, part))) for each, part in blind]
+        parts = [(each, np.flatnonzero(np.isin(rows, part))) for each, part in by_fold]
         cases, answers, truth = (
             cases.of_rows(rows),
             answers.of_rows(rows),
@@ -61,11 +60,16 @@ class Rehearsal(NamedTuple):
         parts = [part for part in parts if len(part[1])]
         return cls(rows, cases, truth, answers, log.weight[rows], logged, parts)
 
+    @property
+    def prices(self) -> Prices:
+        """What asking and erring cost."""
+        return self.by_fold[0][0].prices
+
     def run(self, price: float) -> Replay:
         """Return what happens to every row at a price."""
         first, decisions = np.zeros((2, len(self.rows)), dtype=np.intp)
-        paid = Answers.plain(np.full(self.logged.shape, MISSING))
-        for policy, rows in self.blind:
+        paid = Answers.none(self.logged.shape)
+        for policy, rows in self.by_fold:
             answers = self.answers.of_rows(rows)
 
             def consult(
@@ -84,12 +88,12 @@ class Rehearsal(NamedTuple):
         return float(np.average(self.run(price).asked.sum(axis=1), weights=self.weight))
 
     def by_final(self, policy: Policy, cases: Cases) -> Self:
-        """Return the rehearsal of the models that are kept, on their own training rows."""
-        return self._replace(cases=cases, blind=[(policy, np.arange(len(self.rows)))])
+        """Return these rows as the models that are kept see them, which is not held out."""
+        return self._replace(cases=cases, by_fold=[(policy, np.arange(len(self.rows)))])
 
     def report(self, names: list[str], replay: Replay) -> dict[str, NDArray[Any]]:
         """Describe the rows that nobody is asked about, each expert's rows, and all."""
-        prices, asked = self.blind[0][0].prices, replay.asked
+        prices, asked = self.prices, replay.asked
         own = (self.cases.probabilities @ prices.error_cost).argmin(axis=1)
         columns = {
             "accuracy": replay.decisions == self.truth,
@@ -124,39 +128,3 @@ def fill_gaps(
             bins, given = np.divmod(outcome, chances.shape[2])
             belief.update(rows, experts, given, bins)
             answers.classes[block][rows, j], answers.bins[block][rows, j] = given, bins
-
-
-def price_of_budget(held_out: Rehearsal, final: Rehearsal, budget: float) -> float:
-    """Return the least price, on top of every fee, that keeps the mean consultations.
-
-    Rows that tie cross a price all together, as all rows do at the first step of a pure
-    cascade. So the ``final`` models must respect it too.
-    """
-    if budget == 0:
-        return np.inf
-    highest = float(held_out.blind[0][0].prices.regret.max())
-    price = _least_price(lambda p: held_out.consultations(p) <= budget, 0, highest)
-    limit = budget + BUDGET_SLACK
-    price = _least_price(lambda p: final.consultations(p) <= limit, price, highest)
-    if price > 0:
-        spent = max(held_out.consultations(price), final.consultations(price))
-        if spent < min(budget / 2, budget - 0.05):
-            warn(
-                f"The budget allows {budget:g} consultations for a row, but only "
-                f"{spent:.2f} are made. Rows that tie cross the budget's price together, "
-                "and if X tells nothing, that is all of them. Raise the budget, or use a "
-                "first stage with finer probabilities."
-            )
-    return price
-
-
-def _least_price(suffices: Callable[[float], bool], least: float, most: float) -> float:
-    """Bisect, on a scale that is finest near the least price."""
-    if suffices(least):
-        return least
-    low, high = 0.0, 1.0
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        enough = suffices(least + (most - least) * middle**3)
-        low, high = (low, middle) if enough else (middle, high)
-    return least + (most - least) * high**3
