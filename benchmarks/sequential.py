@@ -176,9 +176,8 @@ def cascade(folder: Path) -> None:
     common.show(
         "Test error, by dollars for a million queries", pd.DataFrame(table).T, 4
     )
-    print(
-        f"Ratio to the tuned chain: {table[OURS]['mean'] / table['tuned chain']['mean']:.3f}"
-    )
+    ratio = table[OURS]["mean"] / table["tuned chain"]["mean"]
+    print(f"Ratio to the tuned chain: {ratio:.3f}")
 
 
 def score_panel(X: Any, y: Any, answers: Any, seed: int) -> dict[str, float]:

@@ -142,7 +142,7 @@ def check_scheme(classes: Sequence[Any], tags: Rows, lengths: Rows) -> Scheme:
 
 def sequence_of(tokens: Any, lengths: Rows) -> Rows:
     """Return the sequence in which each of these tokens lies."""
-    return lengths.cumsum().searchsorted(tokens, side="right")
+    return np.asarray(lengths.cumsum().searchsorted(tokens, side="right"))
 
 
 def _is_tag(name: Any) -> bool:

@@ -12,7 +12,7 @@ from .features import Matrix
 class UsedColumns(NamedTuple):
     """Which of a matrix's ``n_total`` columns to work on."""
 
-    index: NDArray[np.intp] | slice
+    which: NDArray[np.intp] | slice
     n_used: int
     n_total: int
 
@@ -29,18 +29,18 @@ class UsedColumns(NamedTuple):
 
     def take(self, X: Any) -> Any:
         """Return these columns of the matrix that they come from, sharing its values."""
-        if isinstance(self.index, slice):
+        if isinstance(self.which, slice):
             return X
         position = np.empty(self.n_total, X.indices.dtype)
-        position[self.index] = np.arange(self.n_used)
+        position[self.which] = np.arange(self.n_used)
         return type(X)(
             (X.data, position[X.indices], X.indptr), (X.shape[0], self.n_used)
         )
 
     def scatter(self, values: NDArray[Any]) -> NDArray[Any]:
         """Return a matrix of these columns with zeros for the others, in Fortran order."""
-        if isinstance(self.index, slice):
+        if isinstance(self.which, slice):
             return np.asfortranarray(values)
         whole = np.zeros((len(values), self.n_total), values.dtype, order="F")
-        whole[:, self.index] = values
+        whole[:, self.which] = values
         return whole

@@ -54,8 +54,9 @@ def marginals(
     # Forbidden transitions take the slower algorithm, which keeps each token's pairs.
     width = n_tags if scheme is None else n_tags**2 // 4
     rows = np.arange(len(tokens.lengths))
-    for layout, *parts in _blocks(chain, tokens, rows, scheme, device, width):
-        found = crf_marginals(*(part.to(dtype) for part in parts), layout.mask)
+    blocks = _blocks(chain, tokens, rows, scheme, device, width)
+    for layout, scores, transitions in blocks:
+        found = crf_marginals(scores.to(dtype), transitions.to(dtype), layout.mask)
         shares[layout.tokens] = to_numpy(found.flatten(0, 1)[layout.slots])
     return shares
 
@@ -74,10 +75,11 @@ def tune_bonus(
     weight, lengths = as_row_counts(corpus.weight), corpus.sequences.lengths
     counts = np.zeros((len(_BONUSES), 3))
     for chain, rows in held_out:
-        for layout, *parts in _blocks(chain, corpus.sequences, rows, scheme, device):
+        blocks = _blocks(chain, corpus.sequences, rows, scheme, device)
+        for layout, scores, transitions in blocks:
             true, batch = corpus.tags[layout.tokens], layout.rows
             for total, bonus in zip(counts, _BONUSES, strict=True):
-                tags = _decode(layout, *parts, scheme, bonus)
+                tags = _decode(layout, scores, transitions, scheme, bonus)
                 total += weight[batch] @ entity_counts(
                     scheme, true, tags, lengths[batch]
                 )

@@ -259,9 +259,7 @@ class SequentialDeferral(DeferralEstimator):
         with progress.step("report"):
             self.price_ = 0.0
             if self.budget is not None:
-                cases = system.cases(
-                    safe_indexing(X_log, held_out.rows), device or CPU
-                )
+                cases = system.cases(safe_indexing(X_log, held_out.rows), device or CPU)
                 final = held_out.by_final(policy, cases)
                 self.price_ = price_of_budget(held_out, final, self.budget)
             replay = held_out.run(self.price_)

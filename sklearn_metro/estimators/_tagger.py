@@ -382,8 +382,8 @@ class SequenceTagger(ModelEstimator):
                 for fold in folds
             )
         refit = bool(self._refit(model)) and slights_rows(folds, corpus.weight)
-        options = {"n_jobs": self.n_jobs, "refit": refit, "entities": entities}
-        return fit_networks(model, corpus, loss, folds, **common, **options)
+        common |= {"n_jobs": self.n_jobs, "refit": refit, "entities": entities}
+        return fit_networks(model, corpus, loss, folds, **common)
 
     def _chain(self) -> FittedChain:
         return FittedChain(

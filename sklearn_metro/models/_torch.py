@@ -37,7 +37,7 @@ class _UsersModule(NetworkModel):
     def _check_features(self, owner: BaseEstimator, X: Any, *, reset: bool) -> Any:
         inputs = ModuleInputs.of(X, self._collates[1])
         if not reset:
-            self._check_names(inputs and inputs.names)
+            self._check_names(None if inputs is None else inputs.names)
         if inputs is None:
             return super()._check_features(owner, X, reset=reset)
         for collate in self._collates if reset else ():

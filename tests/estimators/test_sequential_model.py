@@ -8,59 +8,61 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 from scipy.special import expit
 
+from sklearn_metro._methods.deferral.sequential.answers import Answers, bin_edges
 from sklearn_metro._methods.deferral.sequential.belief import Belief
-from sklearn_metro._methods.deferral.sequential.confidences import bin_edges, with_bins
 from sklearn_metro._methods.deferral.sequential.lookahead import expected_gains
-from sklearn_metro._methods.deferral.sequential.lures import LureLikelihood, Lures
-from sklearn_metro._methods.deferral.skills import (
-    EASE_PRIOR,
-    Answers,
-    Cases,
-    SkillLikelihood,
-    Skills,
+from sklearn_metro._methods.deferral.sequential.model import (
+    DIFFICULTY,
+    DIFFICULTY_PRIOR,
+    AnswerModel,
+    Likelihood,
 )
+from sklearn_metro._methods.deferral.skills import Cases, Skills
 
 N_EXPERTS = N_CLASSES = 3
 
 
-def wrong_answers(rng, *shape):
-    odds = rng.random((*shape, N_CLASSES, N_CLASSES)) * (1 - np.eye(N_CLASSES))
-    return odds / odds.sum(axis=-1, keepdims=True)
-
-
 def world(seed, n_bins=2, n_rows=1):
     rng = np.random.default_rng(seed)
-    table = rng.normal(size=(N_EXPERTS, 12 + N_CLASSES)) / 2
-    table[:, 11] += 1.5
-    shares = rng.dirichlet(np.full(n_bins, 9), N_EXPERTS)
+    coef = rng.normal(size=(N_EXPERTS, 5 + N_CLASSES)) / 2
+    coef[:, 4] += 1
     cases = Cases(
         rng.dirichlet([3] * N_CLASSES, n_rows), rng.normal(size=(n_rows, N_EXPERTS))
     )
-    lures = Lures(wrong_answers(rng), wrong_answers(rng, N_EXPERTS), rng.random(3), 0.5)
-    return cases, Skills(table, np.zeros(4), shares), lures
+    bins = rng.dirichlet(np.full(n_bins, 9), (N_EXPERTS, 2, len(DIFFICULTY)))
+    model = AnswerModel(
+        Skills(coef, np.zeros(4)),
+        discrimination=rng.random(N_EXPERTS),
+        bin_chances=np.concatenate([bins, np.ones_like(bins[..., :1])], axis=-1),
+        conformity=rng.random((N_EXPERTS, n_bins + 1)),
+        common_guesses=rng.dirichlet([3] * N_CLASSES, N_CLASSES),
+        own_guesses=rng.dirichlet([3] * N_CLASSES, (N_EXPERTS, N_CLASSES)),
+    )
+    return cases, model
 
 
-def chances(cases, skills, lures, heard):
+def chances(cases, model, heard):
     """Return the joint chance of each class and of (expert, answer, bin) triples."""
-    log_odds = skills.log_odds(cases, np.arange(N_CLASSES)[None])[0]
-    lure, bins = lures.prior(cases.probabilities)[0], np.exp(skills.bin_log_chances)
+    log_odds = model.skills.log_odds(cases, np.arange(N_CLASSES)[None])[0]
     joint = np.zeros(N_CLASSES)
-    for y, t, e in product(range(N_CLASSES), range(N_CLASSES), range(len(EASE_PRIOR))):
-        chance = cases.probabilities[0, y] * lure[y, t] * EASE_PRIOR[e]
+    for y, g, d in product(range(N_CLASSES), range(N_CLASSES), range(len(DIFFICULTY))):
+        chance = cases.probabilities[0, y] * model.common_guesses[y, g]
+        chance *= DIFFICULTY_PRIOR[d]
         for j, a, b in heard:
-            right, pull = expit(log_odds[j, y] + skills.by_ease[j, e]), lures.pull[j]
-            which = pull * (a == t) + (1 - pull) * lures.slips[j, y, a]
-            chance *= right if a == y else (1 - right) * which
-            chance *= 1 if b < 0 else bins[j, int(a == y), e, b]
+            knows = expit(log_odds[j, y] - model.discrimination[j] * DIFFICULTY[d])
+            conforms = model.conformity[j, b]
+            guess = conforms * (a == g) + (1 - conforms) * model.own_guesses[j, y, a]
+            if_not, if_so = model.bin_chances[j, :, d, b]
+            chance *= knows * if_so * (a == y) + (1 - knows) * if_not * guess
         joint[y] += chance
     return joint
 
 
-def belief_after(cases, skills, lures, heard):
-    answers = Answers.plain(np.full((1, N_EXPERTS), -1))
+def belief_after(cases, model, heard):
+    answers = Answers.none((1, N_EXPERTS))
     for j, a, b in heard:
         answers.classes[0, j], answers.bins[0, j] = a, b
-    return Belief.of(cases, answers, skills, lures)
+    return Belief.of(cases, answers, model)
 
 
 @pytest.mark.parametrize("heard", [[], [(2, 1, 0)], [(2, 1, -1), (1, 1, 1)]])
@@ -69,9 +71,10 @@ def test_belief_and_forecast_follow_the_rule_of_bayes(heard):
     belief, joint = belief_after(*model, heard), chances(*model, heard)
     assert_allclose(belief.classes[0], joint / joint.sum())
     forecast = belief.forecast(np.array([0]), np.array([0]))[0]
-    assert_allclose(forecast.sum(axis=(1, 2)), 1)
+    assert_allclose(forecast.sum(axis=(1, 2)), belief.classes[0])
     for a, b in product(range(N_CLASSES), range(2)):
-        assert_allclose(forecast[:, b, a], chances(*model, [*heard, (0, a, b)]) / joint)
+        expected = chances(*model, [*heard, (0, a, b)]) / joint.sum()
+        assert_allclose(forecast[:, b, a], expected)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -98,37 +101,31 @@ def test_the_best_gain_is_that_of_the_best_plan(seed, n_steps, n_bins):
     assert gains.max() == pytest.approx(best, abs=1e-9 if n_bins == 2 else 0.015)
 
 
-def test_the_two_likelihoods_make_up_that_of_the_answers_and_have_their_gradients():
-    (cases, skills, lures), rng = world(0, n_rows=20), np.random.default_rng(0)
+def test_the_likelihood_is_that_of_the_answers_and_has_its_gradient():
+    (cases, _), rng = world(0, n_rows=20), np.random.default_rng(0)
     truth, counts = rng.integers(3, size=20), rng.integers(3, size=20).astype(float)
     answers = Answers(rng.integers(-1, 3, (20, 3)), rng.integers(-1, 2, (20, 3)))
-    cells = np.nonzero((answers.classes >= 0) & (answers.classes != truth[:, None]))
-    of_skills = SkillLikelihood(cases, truth, answers, counts, 2, together=True)
-    of_lures = LureLikelihood(
-        lures.pooled[truth], cases.probabilities, counts, *cells, answers.classes[cells]
-    )
-    tables = skills.table, np.column_stack([rng.normal(size=3), np.full(3, 0.5)])
-    lures = lures._replace(
-        slips=np.stack([lures.pooled] * 3), pull=expit(tables[1][:, 0])
-    )
+    likelihood = Likelihood(cases, truth, answers, counts, 2)
+    table = rng.normal(size=(N_EXPERTS, 16 + N_CLASSES)) / 2
+    likelihood._mistakes = likelihood._pooled  # The fit gives every expert these.
+    model = likelihood.model(table)
 
     expected = 0
     for i, y in enumerate(truth):
         heard = zip(range(3), *answers.of_rows(i), strict=True)
-        heard = [each for each in heard if each[1] >= 0]
-        joint = chances(cases.of_rows([i]), of_skills.skills(tables[0]), lures, heard)
+        joint = chances(cases.of_rows([i]), model, [h for h in heard if h[1] >= 0])
         expected += counts[i] * np.log(joint[y] / cases.probabilities[i, y])
-    assert of_skills(tables[0])[0] + of_lures(tables[1])[0] == pytest.approx(expected)
-    for likelihood, table in zip((of_skills, of_lures), tables, strict=True):
-        slopes = approx_fprime(
-            table.ravel(), lambda t, f=likelihood: f(t.reshape(3, -1))[0]
-        )
-        assert_allclose(likelihood(table)[1].ravel(), slopes, atol=1e-4)
+    value, gradient = likelihood(table)
+    assert value == pytest.approx(expected)
+    slopes = approx_fprime(table.ravel(), lambda t: likelihood(t.reshape(3, -1))[0])
+    assert_allclose(gradient.ravel(), slopes, atol=1e-4)
 
 
 def test_each_rating_of_a_short_scale_has_a_bin_of_its_own():
     ratings = np.repeat([-np.inf, 1, 2, 3, np.nan], [10, 10, 10, 70, 5])[:, None]
     answers = np.zeros(ratings.shape, dtype=int)
-    bins = with_bins(answers, ratings, bin_edges(answers, ratings, np.ones(105))).bins
+    bins = Answers.binned(
+        answers, ratings, bin_edges(answers, ratings, np.ones(105))
+    ).bins
     assert (np.diff(bins[:100, 0]) > 0).sum() == 3
     assert (bins[100:] == -1).all()

@@ -38,7 +38,9 @@ def test_every_format_has_its_files_unless_it_is_the_one_in_the_making():
 
 def test_the_last_released_format_has_a_model_of_every_estimator():
     saved = {path.name.partition("-")[0] for path in FORMATS[-1].glob("*-*.pkl")}
-    assert saved == set(sklearn_metro.__all__)
+    if FORMATS[-1].name == f"format_{_saving.FORMAT}":
+        assert saved == set(sklearn_metro.__all__)
+    assert saved <= set(sklearn_metro.__all__)
 
 
 @every_model

@@ -54,7 +54,7 @@ class Skills(NamedTuple):
     centre: Table
 
     def log_odds(self, cases: Cases, classes: Codes) -> Table:
-        """Return the log-odds as (rows, experts, classes), were each of some classes true."""
+        """Return the log-odds as (rows, experts, classes), if each class were true."""
         speciality, slopes, by_class = np.split(self.coef.T, [1, len(_PRIORS)])
         shared = by_class[classes] + (cases.terms(classes) - self.centre) @ slopes
         own = cases.specialities * speciality
@@ -77,7 +77,10 @@ class Design(NamedTuple):
         """Take the answers that there are, on rows that have these ``counts``."""
         rows, experts = np.nonzero((answers != MISSING) & (counts > 0)[:, None])
         terms, weight = cases.terms(truth[:, None])[rows, 0], counts[rows]
-        right, n_classes = answers[rows, experts] == truth[rows], len(cases.probabilities.T)
+        right, n_classes = (
+            answers[rows, experts] == truth[rows],
+            len(cases.probabilities.T),
+        )
         tally = np.zeros((2, answers.shape[1], n_classes))
         np.add.at(tally, (right.astype(np.intp), experts, truth[rows]), weight)
         priors = _PRIORS + [_class_prior(*tally)] * n_classes
@@ -108,7 +111,9 @@ def _class_prior(wrong: Table, right: Table) -> Prior:
     chance explains, is the moment estimate of a random effect's variance.
     """
     of_expert, of_class, of_all = (
-        np.log((right.sum(axis, keepdims=True) + 1) / (wrong.sum(axis, keepdims=True) + 1))
+        np.log(
+            (right.sum(axis, keepdims=True) + 1) / (wrong.sum(axis, keepdims=True) + 1)
+        )
         for axis in (1, 0, None)
     )
     chance, total = expit(of_expert + of_class - of_all), wrong + right

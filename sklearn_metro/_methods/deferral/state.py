@@ -1,7 +1,8 @@
 """Fitted records as plain dicts, so that a pickle names no private class."""
 
+from collections.abc import Hashable
 from functools import cache
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 Record = TypeVar("Record")
 
@@ -15,9 +16,9 @@ def to_state(record: Any) -> Any:
 
 def from_state(kind: type[Record], state: dict[str, Any]) -> Record:
     """Undo :func:`to_state`. A field that an older format lacks takes its default."""
-    inner = {
+    inner: dict[str, Any] = {
         name: from_state(part, state[name])
-        for name, part in _inner_records(kind).items()
+        for name, part in _inner_records(cast(Hashable, kind)).items()
         if state.get(name) is not None
     }
     return kind(**state | inner)

@@ -64,7 +64,7 @@ class Adversary:
     ):
         self._design, ball = design, objective.ball
         zeros = torch.zeros(1, used.n_total, dtype=torch.float64)
-        radii = ball.epsilon * to_numpy(ball._budgets(zeros))[used.index]
+        radii = ball.epsilon * to_numpy(ball._budgets(zeros))[used.which]
         #: How far each column of the design may move.
         self.scale = design.tensor(np.append(radii * design.factor, 0))
         self.order = ball._dual_order
@@ -74,7 +74,7 @@ class Adversary:
         self._intervals: Blockwise[_Intervals] | None = None
         if ball.feature_limits is not None and ball._order == math.inf:
             bounds = np.stack(
-                [*(to_numpy(e)[used.index] for e in ball._ends(zeros)), radii]
+                [*(to_numpy(e)[used.which] for e in ball._ends(zeros)), radii]
             )
             self._centre, self._width = (
                 pad(design.tensor(part(0.0, *bounds)), (0, 1))

@@ -72,8 +72,8 @@ class LinearTrainer(Trainer[Solved]):
         self._model, self._task = model, task
         self._device = device = task.device or CPU
         # The size of a sparse matrix is its number of stored values.
-        is_of_classes = task.outputs == "classes" and task.classes is not None
-        n_outputs = len(task.classes) if is_of_classes else task.n_labels
+        classes = task.classes if task.outputs == "classes" else None
+        n_outputs = task.n_labels if classes is None else len(classes)
         precise = task.X.size * n_outputs <= _FLOAT64_LIMIT
         self._dtype = widest_float(device) if precise else torch.float32
         self._block_size = task.X.shape[0]

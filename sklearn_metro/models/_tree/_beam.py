@@ -46,9 +46,9 @@ class _Found(NamedTuple):
 
     def plus(self, other: "_Found") -> "_Found":
         """Add up the probabilities of each item, of which neither side has two."""
-        items, chances = _Found(
-            *map(np.hstack, zip(self, other, strict=True))
-        ).in_order()
+        items = np.hstack([self.items, other.items])
+        chances = np.hstack([self.chances, other.chances])
+        items, chances = _Found(items, chances).in_order()
         # A filler comes first among equal items, so a sum never moves to one.
         moved = chances[:, :-1] * (items[:, :-1] == items[:, 1:])
         chances[:, :-1] -= moved

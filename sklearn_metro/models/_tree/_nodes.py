@@ -34,7 +34,7 @@ class Node(NamedTuple):
         weights, X = sparse.csr_array(self.weights, shape), X[:, self.features]
         if sparse.issparse(X):
             used = UsedColumns.of(X)
-            scores = used.take(X) @ weights[used.index].toarray()
+            scores = used.take(X) @ weights[used.which].toarray()
         else:  # In single precision, a row would be rounded by its place in the batch.
             scores = (X.astype(np.float64) @ weights.toarray()).astype(np.float32)
         scores += self.intercepts
@@ -78,7 +78,7 @@ def fit_node(
     mean = shares.astype(np.float32) @ X
     kept, pruned = _prune(coef, model.min_weight)
     intercepts[free] += mean @ coef - mean[kept] @ pruned
-    features = np.arange(used.n_total, dtype=np.int32)[used.index][kept]
+    features = np.arange(used.n_total, dtype=np.int32)[used.which][kept]
     weights = pruned.data, free.astype(np.int32)[pruned.indices], pruned.indptr
     return Node(children, features, weights, intercepts), converged
 

@@ -5,6 +5,7 @@ all the steps of L-BFGS, and each can be held as ``a`` beside its scores ``K @ a
 is the Gram matrix. That makes the same steps with vectors as long as twice the rows.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class _Gram:
 
     def __init__(self, X: Matrix, n_columns: int, device: torch.device) -> None:
         self._whole: Tensor | None = None
+        self.combine: Callable[[Tensor], Tensor]
         if not sparse.issparse(X):
             rows = to_tensor(X, device=device)
             self._whole, self.combine = rows @ rows.T, rows.T.matmul

@@ -65,7 +65,9 @@ class Belief(NamedTuple):
         bins = model.bin_chances[experts, :, :, :-1]
         conformity = model.conformity[experts, None, :-1]
         levels = np.einsum("iydg->iyd", self.joint)[rows]
-        guessing = (1 - knows)[:, :, None] * (bins[:, :1] * conformity[:, None]).swapaxes(2, 3)
+        guessing = (1 - knows)[:, :, None] * (
+            bins[:, :1] * conformity[:, None]
+        ).swapaxes(2, 3)
         chances = guessing @ self.joint[rows]
         alone = (levels * (1 - knows)) @ (bins[:, 0] * (1 - conformity))
         chances += alone[..., None] * model.own_guesses[experts, :, None]

@@ -62,7 +62,9 @@ class AnswerModel(NamedTuple):
 
     def knows(self, cases: Cases) -> Table:
         """Return the chance of knowing, as (rows, experts, true classes, difficulty)."""
-        log_odds = self.skills.log_odds(cases, np.arange(len(self.common_guesses))[None])
+        log_odds = self.skills.log_odds(
+            cases, np.arange(len(self.common_guesses))[None]
+        )
         by_level = np.outer(self.discrimination, DIFFICULTY)[:, None]
         return _chance(log_odds[..., None] - by_level)
 
@@ -101,7 +103,9 @@ class Likelihood:
 
         confusions = np.zeros((n_experts, n_classes, n_classes))
         np.add.at(confusions, (experts, truth[rows], given), weight * ~self._right)
-        self._pooled = _shares(confusions.sum(0) + _EVEN_MISTAKES * (1 - np.eye(n_classes)))
+        self._pooled = _shares(
+            confusions.sum(0) + _EVEN_MISTAKES * (1 - np.eye(n_classes))
+        )
         self._mistakes = _shares(
             confusions + _POOLED_MISTAKES * (n_classes - 1) * self._pooled
         )
@@ -120,7 +124,9 @@ class Likelihood:
         score = ndtri(middles.clip(0.01, 0.99))
         self._scores = np.pad(score, [(0, 0), (0, 1)])
         score = score[:, None]
-        terms = np.broadcast_arrays(score, -score * DIFFICULTY[:, None], -(score**2) / 2)
+        terms = np.broadcast_arrays(
+            score, -score * DIFFICULTY[:, None], -(score**2) / 2
+        )
         self._bin_terms = np.stack(terms, axis=1)
 
     def model(self, table: Table) -> AnswerModel:

@@ -76,7 +76,9 @@ class SequentialSystem(NamedTuple):
 
     def answers(self, opinions: Opinions) -> Answers:
         """Return the opinions that are at hand, with their confidences in bins."""
-        return Answers.binned(opinions.answers, opinions.confidences, self.reading.edges)
+        return Answers.binned(
+            opinions.answers, opinions.confidences, self.reading.edges
+        )
 
     def replay(
         self, cases: Cases, raw: Any, opinions: Opinions, price: float

@@ -1,5 +1,7 @@
 """Fit a policy to a log, and make ready to try it on rows that it has not seen."""
 
+import numpy as np
+
 from ...._fitting.out_of_fold import export
 from ...._inputs.actions import Prices
 from ...._inputs.experts import MISSING
