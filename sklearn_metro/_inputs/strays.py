@@ -49,7 +49,7 @@ def without_strays(X: Matrix, weight: NDArray[Any]) -> Matrix:
         return X
     rows, columns, values = map(np.array, zip(*found, strict=True))
     if is_sparse:
-        columns = np.arange(filled.n_total)[filled.index][columns]
+        columns = np.arange(filled.n_total)[filled.which][columns]
         # Assigning to a cell that is not stored would draw a warning.
         cells = rows.astype(X.indices.dtype), columns.astype(X.indices.dtype)
         old, new = (
