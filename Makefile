@@ -72,6 +72,7 @@ benchmarks: $(VENV)/.extra-benchmarks $(VENV)/.extra-llm
 	$(BIN)/python -m benchmarks.robust $(DATA)
 	$(BIN)/python -m benchmarks.preference $(DATA)
 	$(BIN)/python -m benchmarks.tagging $(DATA)
+	$(BIN)/python -m benchmarks.tagging_entities $(DATA)
 	$(BIN)/python -m benchmarks.scaling $(DATA)
 	$(BIN)/python -m benchmarks.surrogate $(DATA)
 

@@ -16,7 +16,7 @@ exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 html_theme = "pydata_sphinx_theme"
 html_title = project
-html_sidebars = {"architecture": [], "benchmarks": []}
+html_sidebars = {"architecture": [], "changelog": [], "getting_started": []}
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
@@ -24,6 +24,17 @@ numpydoc_show_class_members = False
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "auto_examples",
+    "subsection_order": [
+        f"../examples/{section}"
+        for section in (
+            "start",
+            "imbalanced",
+            "labels",
+            "experts",
+            "networks",
+            "theory",
+        )
+    ],
     "ignore_pattern": r"demo\.py",
     "download_all_examples": False,
 }

@@ -28,6 +28,7 @@ from ._scaling import feature_moments, feature_units, is_mostly_zero
 
 # The epochs of a cycle whose length is "auto".
 _CYCLE = 30
+_NARROWEST_IN_A_CYCLE = 64
 _ROW_LENGTH = 10.0
 # So many rows show which features take more than two values.
 _ROWS_TO_SCREEN = 2000
@@ -68,10 +69,10 @@ class MLPModel(AdamModel):
         full precision.
     cycle_epochs : "auto", int or None, default="auto"
         The length of the cycle, up to ``max_epochs``; None trains at a constant rate.
-        "auto" is 30 with an ``embedding_size``, and for a matrix of labels unless
-        ``alpha`` is raised or ``learning_rate`` lowered; otherwise it is None. In the
-        robust classifier a cycle trains on all rows, and keeps its last epoch. The ranker
-        and the tagger have no cycle.
+        "auto" is 30 with an ``embedding_size``, and for a matrix of labels if the hidden
+        layers have 64 units or more, unless ``alpha`` is raised or ``learning_rate``
+        lowered; otherwise it is None. In the robust classifier a cycle trains on all rows,
+        and keeps its last epoch. The ranker and the tagger have no cycle.
     dropout : "auto" or float, default="auto"
         The share of the hidden units that each training row leaves out. "auto" is 0.5 for
         a matrix of labels in a cycle, and otherwise 0.
@@ -158,23 +159,32 @@ class MLPModel(AdamModel):
         n_epochs = self.cycle_epochs
         if n_epochs == "auto":
             # Other settings were chosen for a constant rate, and would cripple a cycle.
-            suits = self.alpha <= 1e-4 and self.learning_rate >= 0.01
+            # A narrow network cannot bear a cycle's dropout and weight decay either.
+            narrowest = min(self._hidden_widths(), default=0)
+            suits = (
+                self.alpha <= 1e-4
+                and self.learning_rate >= 0.01
+                and narrowest >= _NARROWEST_IN_A_CYCLE
+            )
             is_wanted = self.embedding_size or (task.outputs == "labels" and suits)
             n_epochs = _CYCLE if is_wanted else None
         if n_epochs is None or isinstance(task.X, Pairs):
             return super()._trainer(task)
         return CycleTrainer(self, task, min(int(n_epochs), self.max_epochs))
 
-    def _widths(
-        self, X: Any, n_outputs: int, device: torch.device, n_copies: int = 1
-    ) -> list[int]:
-        """Return the width of each layer, if so many networks fit in memory."""
-        hidden = np.atleast_1d(self.hidden_layer_sizes).tolist()
+    def _hidden_widths(self) -> list[int]:
+        hidden: list[int] = np.atleast_1d(self.hidden_layer_sizes).tolist()
         if not all(isinstance(width, int) and width > 0 for width in hidden):
             raise ValueError(
                 f"hidden_layer_sizes must hold positive integers; got {hidden}."
             )
-        widths = [math.prod(X.shape[1:]), *hidden, n_outputs]
+        return hidden
+
+    def _widths(
+        self, X: Any, n_outputs: int, device: torch.device, n_copies: int = 1
+    ) -> list[int]:
+        """Return the width of each layer, if so many networks fit in memory."""
+        widths = [math.prod(X.shape[1:]), *self._hidden_widths(), n_outputs]
         n_weights = sum(map(math.prod, pairwise(widths)))
         n_weights += self.embedding_size * widths[0] * widths[1]
         # Each weight has a gradient, Adam's two moments, a running average and a best copy.

@@ -45,7 +45,7 @@ def resolve_model(estimator: Any, *, precomputed: bool = False) -> Model:
         )
     if not all(hasattr(estimator, name) for name in ("fit", "__sklearn_tags__")):
         raise TypeError(
-            "estimator must be None, 'auto', a model of sklearn_metro.models, a skorch net "
+            "estimator must be None, 'auto', a model such as LinearModel(), a skorch net "
             "or a scikit-learn classifier (only METROClassifier, MMOClassifier, "
             "ExampleFClassifier and MacroAtKClassifier take 'precomputed' and "
             f"'precomputed_scores'); got {estimator!r}."

@@ -261,13 +261,25 @@ def test_the_report_foretells_new_rows(system):
     assert report["model_cost"][-1] == pytest.approx(0.22, abs=0.03)
 
 
-@pytest.mark.parametrize("scale", [1, 1e-4])
-def test_weights_equal_repeated_and_dropped_rows(scale):
+def test_tiny_weights_count_as_weights_of_mean_one():
+    X, y, answers = specialists(missing=0.3)
+    weight = np.random.default_rng(0).uniform(0.2, 2, len(X))
+    tiny, usual = (
+        TwoStageDeferral(budget=0.3, cv=2).fit(
+            X, y, scale * weight, expert_predictions=answers
+        )
+        for scale in (1e-4, 1 / weight.mean())
+    )
+    assert tiny.price_ == pytest.approx(usual.price_, rel=1e-5)
+    assert_array_equal(tiny.route(X_NEW), usual.route(X_NEW))
+
+
+def test_weights_equal_repeated_and_dropped_rows():
     X, y, answers = specialists(missing=0.3)
     repeats = np.random.default_rng(0).integers(0, 4, len(X))
     folds, repeated_folds = matching_folds(repeats)
     weighted = TwoStageDeferral(budget=0.3, cv=folds)
-    weighted.fit(X, y, scale * repeats, expert_predictions=answers)
+    weighted.fit(X, y, repeats, expert_predictions=answers)
     X, y, answers = (part.repeat(repeats, 0) for part in (X, y, answers))
     repeated = TwoStageDeferral(budget=0.3, cv=repeated_folds)
     repeated.fit(X, y, expert_predictions=answers)

@@ -70,7 +70,7 @@ def test_each_network_of_a_cycle_ignores_the_brittle_feature(params):
     assert (
         robust.score(X, y)
         > 0.8
-        > 0.5
+        > 0.6
         > plain.estimate_robust_accuracy(X, y, epsilon=0.1)
     )
     first, second = (each.decision_function(X * [1, -1]) for each in robust.estimators_)

@@ -1,6 +1,5 @@
 """SurrogateClassifier finds the minimum that other solvers find."""
 
-from itertools import product
 
 import numpy as np
 import pytest
@@ -283,11 +282,12 @@ def flipped(rate, n_classes, seed):
 
 def test_auto_keeps_gce_unless_another_loss_is_clearly_better():
     fold, cases = (np.arange(200), np.arange(200, 400)), set()
-    # Under the stronger penalty, GCE pulls too little to fit the rows.
-    for seed, alpha in product(range(4), (0.01, 0.5)):
+    # Unscaled, since the scales would come from the held-out rows too.
+    model = LinearModel(alpha=0.01, standardize=False)
+    for seed in range(6):
         X, y = flipped(0.2, 2 + seed % 3, seed)
         fits = {
-            name: SurrogateClassifier(LinearModel(alpha=alpha), loss=name, cv=[fold])
+            name: SurrogateClassifier(model, loss=name, cv=[fold])
             for name in ("logistic", "linear_core", "gce")
         }
         hits = {

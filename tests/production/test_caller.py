@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_metro import METROClassifier, MMOClassifier
+from sklearn_metro import METROClassifier, MMOClassifier, SequenceTagger
 from sklearn_metro.models import LinearModel
 from tests.data import imbalanced
 from tests.production.cases import every_case, fit, problem
@@ -43,6 +43,8 @@ def every_output(Estimator, params):
         if "X" in needed and name != "assign":
             found[name] = method(**{key: given[key] for key in given.keys() & needed})
     assert {"predict", "score"} <= found.keys()
+    if Estimator is SequenceTagger:  # It gives a table for each sequence.
+        found["predict_marginals"] = list(found["predict_marginals"])
     return found
 
 

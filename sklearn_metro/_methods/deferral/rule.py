@@ -74,6 +74,7 @@ def router_weight(routed: Gains, ruled: Gains, costs: Table, counts: Table) -> f
     each = np.arange(len(costs))
     new, old = (-costs[each, best_actions(gains)] for gains in (routed, ruled))
     gain = Gain.paired(new, old, counts)
-    if gain.exceeds(2):
+    # If no row tells the two apart, the rule has nothing to correct.
+    if gain.exceeds(2) or gain.error == 0:
         return 1.0
     return 0.5 if gain.exceeds(0) else 0.0
