@@ -1,6 +1,5 @@
 """SurrogateClassifier finds the minimum that other solvers find."""
 
-
 import numpy as np
 import pytest
 import torch

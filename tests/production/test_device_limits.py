@@ -166,7 +166,8 @@ def test_top_k_fits_a_small_device(profile):
 
 
 def wide_rows():
-    return sparse.eye_array(100, 50_000).tocsr(), np.arange(100) % 2
+    # Every column is used: the solver would drop the others.
+    return sparse.hstack([sparse.eye_array(100)] * 500).tocsr(), np.arange(100) % 2
 
 
 def many_words():
