@@ -66,8 +66,9 @@ peer_score = cross_val_score(peer, X_train, y_train == "damp", scoring=f2, cv=fo
 # %%
 # The result
 # ----------
-# The penalty matters more than the loss. With 130 eights to learn from, differences of
-# a point or so are noise: a line suits these images, so METRO and the peer tie.
+# No line separates damp soil from the rest, so the loss matters more than the penalty.
+# The sigmoid loss can give up on rows that are out of reach, and leads the convex losses
+# and the tuned threshold by about five points. The default gets most of that lead.
 import matplotlib.pyplot as plt
 import pandas as pd
 
