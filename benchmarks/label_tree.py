@@ -158,7 +158,7 @@ def peer_training(X: Any, Y: Any, limit: float) -> None:
     folds = [fit for fit, _ in KFold(3, shuffle=True, random_state=0).split(X)]
     context, times = multiprocessing.get_context("spawn"), []
     with tempfile.TemporaryDirectory() as folder, context.Pool(1) as pool:
-        pool.apply(train_peer, (folder, X[:5], Y[:5, :5]))  # To import.
+        pool.apply(time.time)  # The limit starts once the process is up.
         with suppress(multiprocessing.TimeoutError):
             for rows in [*folds, slice(None)]:
                 tree = pool.apply_async(train_peer, (folder, X[rows], Y[rows]))
