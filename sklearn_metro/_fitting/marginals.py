@@ -16,9 +16,9 @@ from .label_calibration import RowScores
 _USUAL_CANDIDATES = 100
 
 
-def candidates_for_sets(labels: Any) -> int:
+def candidates_for_sets(labels: Any, weight: NDArray[np.float64]) -> int:
     """Return how many candidates of a row are ample for sets like those of a CSR matrix."""
-    large = int(np.quantile(np.diff(labels.indptr), 0.99))
+    large = int(np.quantile(np.diff(labels.indptr)[weight > 0], 0.99))
     return int(min(max(_USUAL_CANDIDATES, 2 * large), labels.shape[1]))
 
 

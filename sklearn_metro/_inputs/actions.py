@@ -51,11 +51,13 @@ def _in_order(name: str, values: Any, experts: list[str]) -> Any:
     """Return a dict's values in the order of the experts, and anything else as it is."""
     if not isinstance(values, dict):
         return values
-    if set(values) != set(experts):
+    by_name = {str(key): value for key, value in values.items()}
+    if set(by_name) != set(experts):
         raise ValueError(
             f"{name} has the keys {list(values)}, but the experts are {experts}."
         )
-    return np.transpose([from_torch(values[expert], name) for expert in experts])
+    parts = (from_torch(by_name[expert], name) for expert in experts)
+    return np.transpose(np.broadcast_arrays(*parts))
 
 
 def _for_each_expert(name: str, values: Any, experts: list[str]) -> NDArray[np.float64]:
@@ -148,6 +150,8 @@ def check_available(
     """Return, for each row and expert, whether the expert can be asked."""
     available, n_experts = _in_order("available", available, experts), len(experts)
     mask = np.asarray(True if available is None else from_torch(available, "available"))
+    if mask.dtype == object:  # As a frame of pandas' nullable booleans gives.
+        mask = np.array(mask.tolist())
     if mask.dtype != bool or mask.shape not in ((), (n_experts,), (n_rows, n_experts)):
         raise ValueError(
             f"available must hold booleans, in the shape ({n_experts},) or "

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .features import dense, from_torch, is_named
+from .seeds import seeded_torch
 
 #: A module's one argument, or its arguments by name.
 Batch = NDArray[Any] | dict[str, NDArray[Any]]
@@ -70,7 +71,7 @@ def stacked(name: str | None, rows: Any) -> NDArray[Any]:
             raise
         raise ValueError(
             f"{what} has rows of different shapes. Pad them, or give the network a "
-            "collate_fn that pads each batch."
+            f"collate_fn that pads each batch. {_LAYOUT}"
         ) from error
     if values.dtype.kind not in "biuf" or not values.ndim:
         raise ValueError(
@@ -80,6 +81,9 @@ def stacked(name: str | None, rows: Any) -> NDArray[Any]:
         )
     if values.dtype.kind == "f" and np.isnan(values).any():
         raise ValueError(f"{what} contains NaN. Fill the missing values first.")
+    # Minus infinity is how an attention mask may be written.
+    if values.dtype.kind == "f" and np.isposinf(values).any():
+        raise ValueError(f"{what} contains infinity.")
     return values
 
 
@@ -106,7 +110,8 @@ def check_keeps_order(items: list[Any], collate: Collate) -> None:
 
     def batch(*positions: int) -> Batch:
         # The function may change the items that it is given.
-        return collated([deepcopy(items[i]) for i in positions], collate)
+        with seeded_torch(0):
+            return collated([deepcopy(items[i]) for i in positions], collate)
 
     for i in range(1, len(items)):
         if _equal(batch(0, i), batch(i, 0)) and not _equal(batch(0), batch(i)):

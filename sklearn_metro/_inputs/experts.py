@@ -235,7 +235,13 @@ def expert_order(name: str, values: Any, experts: list[str]) -> list[int] | None
     for known in (experts, default) if unnamed else (experts,):
         if sorted(labels) == sorted(set(known)):
             return [labels.index(expert) for expert in known]
-    if labels == default or (unnamed and not set(labels) & set(experts)):
+    if labels == default:
+        return None
+    if unnamed and not set(labels) & set(experts):
+        warn(
+            f"{name} has the labels {labels[:20]}, but the experts have no names, so it is "
+            "read by position. Give fit a frame of answers, or pass an array here."
+        )
         return None
     raise ValueError(
         f"{name} has the labels {labels[:20]}, but the experts are {experts}. Use their "

@@ -157,6 +157,11 @@ def _holds_integers(X: Any) -> bool:
 def check_raw_features(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
     """Return X ready to be indexed by row; a wrapped model checks the values itself."""
     check_not_streamed(X)
+    if is_named(X) and not hasattr(X, "shape"):
+        raise TypeError(
+            "X is a dict, which cannot be split by row for a wrapped classifier. Pass a "
+            "data frame, or skorch's SliceDict."
+        )
     (X,) = indexable(from_torch(X, "X"))
     if getattr(X, "ndim", 2) == 1 and np.asarray(X[:0]).dtype.kind in "biuf":
         raise ValueError(

@@ -24,8 +24,8 @@ from .batches import (
 from .features import check_not_streamed, dense, from_torch, is_dataset, is_named
 from .seeds import seeded_torch
 
-# So many items show how all of them are laid out and collated.
-_ITEMS_TO_PROBE = 8
+# So many items, from all over X, show how all of them are laid out and collated.
+_ITEMS_TO_PROBE = 16
 
 
 class ModuleInputs:
@@ -60,6 +60,8 @@ class ModuleInputs:
         if (sliced := _behind_slices(X)) is not None:
             return cls(sliced, collate)
         if is_dataset(X) or _lists_items(X):
+            return cls(X, collate)
+        if _gives_items(X) and (collate is not None or _lists_items([X[0]])):
             return cls(X, collate)
         if collate is None:
             return None
@@ -105,7 +107,8 @@ class ModuleInputs:
     def check_batches(self) -> None:
         """Refuse items or a collate function that would spoil training unseen."""
         with seeded_torch(0):
-            items = self[:_ITEMS_TO_PROBE]._load()
+            spread = np.linspace(0, len(self) - 1, _ITEMS_TO_PROBE).astype(np.intp)
+            items = self[np.unique(spread)]._load()
             check_drops_no_input(items, self._collate)
             if self._collate is not None:
                 check_keeps_order(items, self._collate)
@@ -166,7 +169,7 @@ def _as_column(name: Any, values: Any) -> Any:
     values = from_torch(values, f"X[{name!r}]")
     if sparse.issparse(values):
         return values.tocsr()
-    if isinstance(values, list | tuple):
+    if isinstance(values, Sequence) and not isinstance(values, str):
         return list(values)
     if not (values := np.asarray(values)).ndim:
         raise ValueError(
@@ -186,12 +189,23 @@ def _behind_slices(X: Any) -> Any:
     return Subset(X.dataset, X.indices_.tolist()) if is_plain else X
 
 
+def _gives_items(X: Any) -> bool:
+    """Say whether X is a map-style data set of no library's class."""
+    if isinstance(X, list | tuple | str) or hasattr(X, "shape"):
+        return False
+    return hasattr(X, "__getitem__") and hasattr(X, "__len__") and len(X) > 0
+
+
 def _lists_items(X: Any) -> bool:
     """Say whether X is a list that no array could hold, as searches make of a Dataset."""
     if not (isinstance(X, list) and X):
         return False
-    if isinstance(first := X[0], tuple) and len(first) == 2:
+    if isinstance(first := X[0], tuple) and len(first) == 1:
+        return isinstance(first[0], Tensor) or is_named(first[0])
+    if isinstance(first, tuple) and len(first) == 2:
         inputs, target = first
+        if isinstance(inputs, list):
+            return bool(np.isscalar(target))
         if isinstance(inputs, Tensor | np.ndarray):
             return bool(inputs.shape != getattr(target, "shape", np.shape(target)))
         first = inputs

@@ -59,6 +59,13 @@ def check_case_costs(
         if not (np.isfinite(values) & (values >= 0)).all():
             raise ValueError("costs must be finite and not negative.")
         return RowCosts(np.outer(values, error_cost.diagonal()), values[:, None])
+    if not values.ndim or (
+        values.shape[1] == 1 and not set(getattr(costs, "columns", ())) & set(CELLS)
+    ):
+        raise ValueError(
+            f"costs has the shape {values.shape}. Pass what an error costs on each row, in "
+            f"the shape ({n_rows},), or a table of the cells {CELLS}."
+        )
     if classes.tolist() not in ([0, 1], [-1, 1]):
         raise ValueError(
             f"costs has the shape {values.shape}. A table of the cells {CELLS} needs the "

@@ -220,7 +220,7 @@ default="auto"
             self._keep_history([], [], [])
             return self
         if model._can.candidates:
-            self._n_candidates_ = candidates_for_sets(labels)
+            self._n_candidates_ = candidates_for_sets(labels, task.weight)
         n_scores = self._n_candidates_ or self.n_labels_
         folds = self._label_folds(model, task, labels, groups, n_scores)
         fitter = self._fitter(model, task, folds, refit=refit)

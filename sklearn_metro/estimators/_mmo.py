@@ -278,7 +278,7 @@ class MMOClassifier(LabelSetEstimator):
         metric._check_trainable(min(float(self.label_priors_.mean()), 0.99))
         n_scores = self.n_labels_
         if model._can.candidates:
-            self._n_candidates_ = n_scores = candidates_for_sets(labels)
+            self._n_candidates_ = n_scores = candidates_for_sets(labels, task.weight)
         elif self._is_precomputed and sparse.issparse(task.X):
             self._n_candidates_ = self.n_labels_
             n_scores = task.X.nnz // labels.shape[0] + 1

@@ -209,7 +209,8 @@ class SequentialDeferral(DeferralEstimator):
             The class that each expert gave, or NaN, None or NA for no answer.
         expert_confidences : array-like of shape (n_samples, n_experts), default=None
             How sure each answer was, or NaN. Only the order of one expert's values
-            counts, so probabilities, their logarithms and ratings all serve.
+            counts, so probabilities, their logarithms and ratings all serve, as long as
+            later calls keep to the same scale.
         groups : array-like of shape (n_samples,), default=None
             Group labels, for a ``cv`` that uses them.
         **params : dict
@@ -251,10 +252,7 @@ class SequentialDeferral(DeferralEstimator):
                 log, confidences[rows], prices, self.max_consultations, seed
             )
         reader = reader if reading.specialities else NO_READER
-        needs_confidences = expert_confidences is not None
-        system = SequentialSystem(
-            stage, experts, reader, reading, policy, needs_confidences
-        )
+        system = SequentialSystem(stage, experts, reader, reading, policy)
 
         with progress.step("report"):
             self.price_ = 0.0
@@ -284,7 +282,8 @@ class SequentialDeferral(DeferralEstimator):
         """Say whom to ask next about each row, given the answers so far.
 
         No expert is asked. Call it again with the new answers until it gives 0, and then
-        hand them to :meth:`predict`.
+        hand them to :meth:`predict`. Pass only answers that it asked for: it counts every
+        answer, but :meth:`predict` replays the steps and ignores the others.
 
         Parameters
         ----------
@@ -295,7 +294,8 @@ class SequentialDeferral(DeferralEstimator):
             It has a column for every expert, and replaces any columns of X. None means
             that nobody else has answered.
         expert_confidences : array-like of shape (n_samples, n_experts), default=None
-            How sure those answers were; required with them if :meth:`fit` had any.
+            How sure those answers were; required with them if :meth:`fit` had any. A
+            frozen model's confidence is its largest probability.
         available : array-like of bool, default=None
             Which experts can be asked: of shape (n_experts,) or (n_samples, n_experts).
             A series or a frame is matched to the experts by name. None means all. Use it

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from .._compat import Interval, StrOptions
 from .._inputs.features import dense
-from .._inputs.memory import check_memory
+from .._inputs.memory import USE_TREE, check_memory
 from .._inputs.pairs import Pairs
 from .._tensors import CPU, row_blocks, to_numpy, to_tensor
 from ._base import Trainer
@@ -193,7 +193,8 @@ class MLPModel(AdamModel):
             check_memory(
                 n_bytes * n_copies * n_weights,
                 f"A network with layers of {widths} units",
-                "Use smaller hidden_layer_sizes, or fewer features.",
+                "Use smaller hidden_layer_sizes, or fewer features."
+                + f" {USE_TREE}" * (n_outputs > max(widths[1:-1], default=1)),
                 where,
             )
         return widths

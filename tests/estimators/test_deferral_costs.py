@@ -140,3 +140,21 @@ def test_bad_costs_name_their_cause(system):
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_large_cases_do_not_bar_the_small_ones(seed):
+    X, y, _, _, amounts = claims(1000, seed)
+    slips = np.random.default_rng(seed).random((1000, 3)) < 0.05
+    answers = y[:, None].astype(int) ^ slips
+    system = TwoStageDeferral(consultation_cost=1, cv=2)
+    system.fit(X, y, expert_predictions=answers, costs=amounts)
+    gain = 50 * (np.minimum(CHANCE, 1 - CHANCE) - 0.05) - 1
+    actions = system.route(X_NEW, costs=np.full(len(X_NEW), 50))
+    assert gain @ (actions > 0) > 0.9 * gain.clip(min=0).sum()
+
+
+@pytest.mark.parametrize("costs", [5.0, pd.DataFrame({"euros": AMOUNTS})])
+def test_the_shape_of_a_cost_for_each_row_is_named(costs):
+    with pytest.raises(ValueError, match=r"shape \(1500,\)"):
+        fit(costs)

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -159,3 +160,44 @@ def test_bad_questions_name_their_cause(system):
     ]:
         with pytest.raises((TypeError, ValueError), match=cause):
             call()
+
+
+def test_a_frozen_models_answers_must_come_with_its_confidences():
+    X, y, _ = crowd(300)
+    expert = LogisticRegression().fit(X, y)
+    system = SequentialDeferral(experts=[FrozenEstimator(expert)], cv=2).fit(X, y)
+    said = {"expert_predictions": expert.predict(X)}
+    with pytest.raises(ValueError, match="largest probability"):
+        system.predict(X, **said)
+    sure = expert.predict_proba(X).max(axis=1)
+    assert_array_equal(
+        system.predict(X, **said, expert_confidences=sure), system.predict(X)
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "changed"), [(slice(1), -SURE), (slice(None), 1000 * SURE)]
+)
+def test_confidences_on_another_scale_are_warned_of(system, rows, changed):
+    log = {"expert_predictions": ANSWERS[rows], "expert_confidences": changed[rows]}
+    with pytest.warns(UserWarning, match="on the scale that fit saw"):
+        system.predict(X[rows], **log)
+
+
+def test_labels_that_match_no_name_are_warned_of():
+    fees = pd.Series({"large": 0.2, "small": 0.02})
+    with pytest.warns(UserWarning, match="consultation_cost.*read by position"):
+        SequentialDeferral(consultation_cost=fees, cv=2).fit(X, Y, **LOG)
+
+
+def test_a_small_budget_that_buys_nothing_is_warned_of():
+    with pytest.warns(UserWarning, match="only 0.00 are made"):
+        SequentialDeferral(budget=0.04, cv=2).fit(X, Y, **LOG)
+
+
+def test_experts_may_be_named_by_numbers():
+    system = SequentialDeferral(consultation_cost={8: 9, 7: 0.02}, cv=2)
+    system.fit(X, Y, expert_predictions=pd.DataFrame(ANSWERS, columns=[7, 8]))
+    nullable = pd.DataFrame({8: [True] * 2, 7: [True, False]}, dtype="boolean")
+    for available in nullable, {7: [True, False], 8: True}:
+        assert system.route(X[:2], available=available).tolist() == [1, 0]

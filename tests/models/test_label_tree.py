@@ -328,3 +328,21 @@ def test_a_memory_refusal_names_the_tree(Estimator, model, monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 10**4)
     with pytest.raises(ValueError, match=r"GiB.*estimator=LabelTreeModel\(\)"):
         Estimator(model).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"C": 0.1}, {"sample_weight": np.r_[1000, np.ones(X.shape[0] - 1)]}]
+)
+def test_a_strong_penalty_or_a_heavy_row_does_not_stop_the_nodes_early(settings):
+    def precision(model):
+        return TRUTH[np.arange(200), probabilities(model).argmax(axis=1)].mean()
+
+    exact = grown(**settings, tol=1e-5, min_weight=0)
+    assert precision(grown(**settings)) > precision(exact) - 0.05
+
+
+def test_a_row_of_weight_zero_is_absent():
+    rows, labels = (sparse.vstack([part[:1], part], "csr") for part in (X, Y))
+    weight = np.r_[0, np.ones(X.shape[0])]
+    padded = grown(rows, labels, weight, cv=2, leaf_size=3)
+    assert_array_equal(probabilities(padded), probabilities(grown(cv=2, leaf_size=3)))

@@ -2,7 +2,7 @@
 
 import pickle
 import warnings
-from collections import UserDict
+from collections import UserDict, UserList
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
+from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -70,7 +71,7 @@ class PackedBag(Bag):
         return super().forward(X[:, 0], X[:, 1]).logits
 
 
-class Items(Dataset):
+class Plain:
     def __init__(self, items):
         self.items = items
 
@@ -79,6 +80,10 @@ class Items(Dataset):
 
     def __getitem__(self, row):
         return self.items[row]
+
+
+class Items(Plain, Dataset):
+    pass
 
 
 DICTS = [{"ids": ids, "mask": mask} for ids, mask in zip(IDS, MASK, strict=True)]
@@ -123,6 +128,11 @@ def scores(estimator, X):
         (SliceDataset(PAIRS), default_collate),
         (RAGGED, pad),
         ({"ids": RAGGED}, pad_named),
+        ({"ids": UserList(RAGGED)}, pad_named),
+        ({"ids": IDS.astype(np.uint16), "mask": MASK}, None),
+        ([(item,) for item in DICTS], None),
+        (Plain(DICTS), None),
+        (Plain(RAGGED), pad),
         (Items(list(zip(RAGGED, y, strict=True))), pad_pairs),
     ],
 )
@@ -388,3 +398,21 @@ def test_an_adversary_needs_an_array(X):
 def test_a_collate_function_is_never_ignored(Estimator):
     with pytest.raises(ValueError, match="collate_fn would be ignored"):
         Estimator(model(nn.Linear, collate_fn=pad)).fit(TABLE, y)
+
+
+def test_sorting_is_found_when_the_first_rows_are_equally_long():
+    def sorting(rows):
+        return pad(sorted(rows, key=len, reverse=True))
+
+    with pytest.raises(ValueError, match="changes the order"):
+        metro(model(collate_fn=sorting)).fit(sorted(RAGGED, key=len), y)
+
+
+def test_an_infinite_input_is_refused():
+    with pytest.raises(ValueError, match="'mask' of X contains infinity"):
+        metro(model()).fit({"ids": IDS, "mask": np.where(MASK, np.inf, 0)}, y)
+
+
+def test_a_dict_is_refused_for_a_wrapped_classifier():
+    with pytest.raises(TypeError, match="SliceDict"):
+        metro(DummyClassifier()).fit(NAMED, y)

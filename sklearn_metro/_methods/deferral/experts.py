@@ -166,7 +166,8 @@ class Experts(NamedTuple):
         ):
             raise ValueError(
                 f"expert_predictions has the columns {names}, but fit saw {self.names}. "
-                "Pass the same experts in the same order, with NaN for missing answers."
+                "Pass the same experts in the same order, with NaN for missing answers. "
+                "A single row has the form [[...]]."
             )
         return table
 

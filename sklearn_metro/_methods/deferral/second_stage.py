@@ -83,7 +83,8 @@ def fit_second_stage(
     errors = prices.with_abstention(errors[rows], np.nan)
     logged = prices.with_abstention(log.answers[rows] != MISSING, True)
     held_out = Referrals.of(gains, weight, errors, costs, logged)
-    price = caution_price(gains, costs, weight)
+    # One margin for rows of all sizes would be set by the largest, and bar the small ones.
+    price = caution_price(gains, costs, weight) if row_costs is None else 0.0
     asked = best_actions(gains - price)[:, None] == 1 + np.arange(len(prices.fees))
     warn_beyond_the_log(unlogged[rows] & asked, weight, _ADVICE)
     return router, Anchor(rule, share, row_costs is not None), price, held_out

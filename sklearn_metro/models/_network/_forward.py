@@ -79,11 +79,15 @@ class Reader:
         if not isinstance(batch := inputs.read(), dict):
             return to_tensor(batch, self.dtype, device)
         return {
-            name: to_tensor(
-                part, self.dtype if part.dtype.kind == "f" else None, device
-            )
+            name: to_tensor(part, self._dtype_of(part), device)
             for name, part in batch.items()
         }
+
+    def _dtype_of(self, part: Any) -> torch.dtype | None:
+        if part.dtype.kind == "f":
+            return self.dtype
+        # Token ids are often stored in these, which no embedding takes.
+        return torch.long if part.dtype.name in ("int16", "uint16", "uint32") else None
 
 
 def reader_for(module: nn.Module, X: Matrix) -> Reader:

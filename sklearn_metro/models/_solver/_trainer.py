@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from ..._caller import warn
-from ..._inputs.memory import check_memory, working_bytes
+from ..._inputs.memory import USE_TREE, check_memory, working_bytes
 from ..._inputs.used_columns import UsedColumns
 from ..._parallel import run_all
 from ..._tensors import CPU, row_blocks, widest_float
@@ -168,7 +168,8 @@ class LinearTrainer(Trainer[Solved]):
                 n_vectors * n_bytes,
                 f"Fitting {n_outputs:,} output(s) on {n_features:,} features in {n_jobs} "
                 "linear model(s) at once",
-                "Use fewer folds, as with cv=0.2, or fewer features.",
+                "Use fewer folds, as with cv=0.2, or fewer features."
+                + f" {USE_TREE}" * (self._task.outputs == "labels" and n_outputs > 1),
                 device,
             )
 

@@ -142,6 +142,9 @@ class _ChainNetwork(NetworkModel):
     def _patience(self) -> float:
         return self.model._patience()
 
+    def _warn_if_large(self, module: nn.Module) -> None:
+        self.model._warn_if_large(module)
+
     def _fitted(self, trained: Trained, reader: Reader | None, X: Any) -> ScoringModel:
         corpus, module = self.problem.corpus, trained.module
         assert isinstance(module, _ChainModule)

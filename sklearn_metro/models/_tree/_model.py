@@ -45,12 +45,12 @@ class LabelTreeModel(ScoringModel):
         hold fewer labels than the estimator asks for.
     min_weight : float, default=0.1
         Weights up to this size are dropped, and the rest are stored sparse. Raise it for
-        a smaller model.
+        a smaller model. A ``C`` below 1 shrinks this limit, as it does the weights.
     max_iter : int, default=200
         Limit on the iterations of a node. A ``ConvergenceWarning`` says if one reached it.
     tol : float, default=0.05
         A node stops when its objective is estimated to be within this share of the
-        minimum.
+        minimum. A ``C`` below 10, or uneven sample weights, tighten it up to 100 times.
 
     Attributes
     ----------

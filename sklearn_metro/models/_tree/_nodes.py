@@ -68,7 +68,11 @@ def fit_node(
         weights = np.zeros(0, np.float32), none, np.zeros(1, np.int32)
         return Node(children, none, weights, intercepts), True
 
-    used, limits = UsedColumns.of(X), {"max_iter": model.max_iter, "tol": model.tol}
+    # Under a strong penalty, or beside a few heavy rows, all that there is to learn may be
+    # a smaller share of the objective than the tolerance.
+    learnable = min(model.C / 10, 1) / (len(rows) * shares @ shares)
+    limits = {"max_iter": model.max_iter, "tol": model.tol * max(learnable, 0.01)}
+    used = UsedColumns.of(X)
     X = used.take(X)
     solve = solve_in_row_space if 2 * len(rows) < used.n_used else _solve
     coef, intercepts[free], converged = solve(
@@ -76,7 +80,7 @@ def fit_node(
     )
     # On average, the weights that are pruned live on in the intercept.
     mean = shares.astype(np.float32) @ X
-    kept, pruned = _prune(coef, model.min_weight)
+    kept, pruned = _prune(coef, model.min_weight * min(model.C, 1))
     intercepts[free] += mean @ coef - mean[kept] @ pruned
     features = np.arange(used.n_total, dtype=np.int32)[used.which][kept]
     weights = pruned.data, free.astype(np.int32)[pruned.indices], pruned.indptr

@@ -54,7 +54,12 @@ class TreeTrainer(Trainer[_Grown]):
     def fit(self, jobs: Sequence[Job]) -> list[_Grown]:
         """Grow a tree for each job. Nodes are fitted apart, so workers change nothing."""
         task, model, device = self._task, self._model, self._task.device or CPU
-        embedded = embed_rows(self._X, jobs[0].seed)
+        present = np.flatnonzero(task.weight)
+        if len(present) == len(task.weight):
+            embedded = embed_rows(self._X, jobs[0].seed)
+        else:  # A row of weight 0 is in no fold, so any place will do for it.
+            places = (np.cumsum(task.weight > 0) - 1).clip(min=0)
+            embedded = embed_rows(self._X[present], jobs[0].seed)[places]
         plans = [self._plan(job, embedded) for job in jobs]
         del embedded
         nodes = [node for plan in plans for level in plan for node in level]

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ...._caller import warn
 from ...._inputs.experts import MISSING, Codes
 from ..pooling import Table
 
@@ -45,3 +46,25 @@ def bin_edges(answers: Codes, confidences: Table, weight: Table) -> Table:
         above = np.searchsorted(middle, np.arange(1, _N_BINS) / _N_BINS + 1e-9)
         edges[j] = values[(above - 1).clip(min=0)]
     return edges
+
+
+def confidence_ranges(answers: Codes, confidences: Table) -> Table:
+    """Return each expert's least and greatest confidence, as two rows; NaN for none."""
+    known = np.where(answers == MISSING, np.nan, confidences)
+    return np.array([np.fmin.reduce(known), np.fmax.reduce(known)])
+
+
+def warn_of_another_scale(confidences: Table, ranges: Table, names: list[str]) -> None:
+    """Warn of confidences that have a new sign, or that mostly lie outside their range."""
+    low, high = ranges
+    new_sign = ((high <= 0) & (confidences > 0)) | ((low >= 0) & (confidences < 0))
+    outside = ((confidences < low) | (confidences > high)).sum(axis=0)
+    # A few values lie outside by chance.
+    strange = new_sign.any(axis=0) | (outside > 5 + (~np.isnan(confidences)).sum(0) / 2)
+    for j in np.flatnonzero(strange)[:1]:
+        warn(
+            f"The expert_confidences of {names[j]!r} ran from {low[j]:.3g} to "
+            f"{high[j]:.3g} in fit, but now run from {np.nanmin(confidences[:, j]):.3g} to "
+            f"{np.nanmax(confidences[:, j]):.3g}. Give them on the scale that fit saw; a "
+            "frozen model's is its largest probability."
+        )

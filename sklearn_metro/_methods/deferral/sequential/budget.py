@@ -25,7 +25,7 @@ def price_of_budget(held_out: HeldOut, final: HeldOut, budget: float) -> float:
     price = _least_price(lambda p: final.consultations(p) <= limit, price, highest)
     if price > 0:
         spent = max(held_out.consultations(price), final.consultations(price))
-        if spent < min(budget / 2, budget - 0.05):
+        if spent == 0 or spent < min(budget / 2, budget - 0.05):
             warn(
                 f"The budget allows {budget:g} consultations for a row, but only "
                 f"{spent:.2f} are made. Rows that tie cross the budget's price together, "

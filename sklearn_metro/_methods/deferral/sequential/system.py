@@ -13,7 +13,7 @@ from ..features import FeatureReader, in_blocks
 from ..first_stage import FirstStage, calibrated, mean_scores
 from ..pooling import Table
 from ..skills import Cases
-from .answers import Answers
+from .answers import Answers, warn_of_another_scale
 from .policy import Policy, Replay
 
 
@@ -24,6 +24,8 @@ class Reading(NamedTuple):
     #: The linear models of the experts' specialities, if the features tell any.
     specialities: list[Any]
     edges: Table
+    #: Each expert's least and greatest confidence in ``fit``; NaN if there was none.
+    ranges: Table
 
 
 class SequentialSystem(NamedTuple):
@@ -34,8 +36,6 @@ class SequentialSystem(NamedTuple):
     reader: FeatureReader
     reading: Reading
     policy: Policy
-    #: Whether ``fit`` was given ``expert_confidences``.
-    needs_confidences: bool
 
     def cases(self, X: Any, device: torch.device) -> Cases:
         """Return what is known of checked rows before anyone is asked."""
@@ -62,16 +62,15 @@ class SequentialSystem(NamedTuple):
                 "expert_confidences was given, but fit saw none. Pass some to fit too, or "
                 "leave them out here."
             )
-        if (
-            given is None
-            and self.needs_confidences
-            and (opinions.answers != MISSING).any()
-        ):
+        had_some = ~np.isnan(self.reading.ranges[0])
+        if given is None and (opinions.answers[:, had_some] != MISSING).any():
             raise ValueError(
                 "This estimator was fitted with expert_confidences, but none arrived. "
-                "Pass them with the answers, with NaN where there is none. Searches and "
-                "cross-validation need sklearn.set_config(enable_metadata_routing=True)."
+                "Pass them with the answers, with NaN where there is none; a frozen "
+                "model's is its largest probability. Searches and cross-validation need "
+                "sklearn.set_config(enable_metadata_routing=True)."
             )
+        warn_of_another_scale(confidences, self.reading.ranges, self.panel.names)
         return opinions._replace(confidences=confidences)
 
     def answers(self, opinions: Opinions) -> Answers:

@@ -7,7 +7,7 @@ from ...._inputs.actions import Prices
 from ...._inputs.experts import MISSING
 from ..log import Log, fit_by_fold, fit_specialities, scores_of_all_rows
 from ..pooling import Table
-from .answers import Answers, bin_edges
+from .answers import Answers, bin_edges, confidence_ranges
 from .held_out import HeldOut
 from .model import fit_answer_model
 from .policy import Policy
@@ -41,4 +41,5 @@ def fit_policy(
     else:
         by_fold = fit_by_fold(fit_on, log)
     held_out = HeldOut.of(log, cases, answers, policy, by_fold, seed)
-    return Reading(log.calibration, members, edges), policy, held_out
+    ranges = confidence_ranges(log.expert_answers, confidences)
+    return Reading(log.calibration, members, edges, ranges), policy, held_out
