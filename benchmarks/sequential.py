@@ -25,7 +25,7 @@ INDEPENDENT_TRUTH = ("cifar10h", "music_genre")
 FEES = (0.01, 0.05, 0.2)
 # Dollars for a million queries: the range that is scored, and a million errors' worth.
 COST_RANGE = (19.243, 404.634)
-ERROR_PRICES = np.geomspace(50, 100_000, 16)
+ERROR_PRICES = np.geomspace(50, 100_000, 32)
 
 
 def score_people(name: str, data: dict[str, Any], seed: int) -> list[dict[str, Any]]:
@@ -159,25 +159,29 @@ def summary(points: list[tuple[float, float]]) -> dict[str, float]:
     }
 
 
-def cascade(folder: Path) -> None:
-    """Trace error against cost for five Llamas on MMLU, on the set's own split."""
-    frame = questions(folder / "routing" / "cascade_mmlu.jsonl.gz")
+def score_cascade(frame: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Return each method's errors on the test part."""
     train, test = (Queries.of(frame[frame["split"] == s]) for s in ("train", "test"))
-    curves = Parallel(n_jobs=-1)(
-        delayed(our_curve)(train, test, seed) for seed in SEEDS
-    )
-    ours = pd.DataFrame(map(summary, curves))
-    table = {
-        "one model": summary([run_chain([j], [], test) for j in range(1, 5)]),
-        "tuned chain": summary(tuned_chains(train, test)),
-        OURS: ours.mean().to_dict(),
-        "its s.d.": ours.std().to_dict(),
+    curves = {
+        "one model": [run_chain([j], [], test) for j in range(1, 5)],
+        "tuned chain": tuned_chains(train, test),
+        OURS: our_curve(train, test, seed),
     }
-    common.show(
-        "Test error, by dollars for a million queries", pd.DataFrame(table).T, 4
+    return pd.DataFrame({name: summary(curve) for name, curve in curves.items()}).T
+
+
+def cascade(folder: Path) -> None:
+    """Trace error against cost for five Llamas on MMLU, on the set's split and on others."""
+    frame = questions(folder / "routing" / "cascade_mmlu.jsonl.gz")
+    drawn = (np.random.default_rng(seed).permutation(frame["split"]) for seed in SEEDS)
+    frames = [frame, *(frame.assign(split=split) for split in drawn)]
+    own, *others = Parallel(n_jobs=-1)(
+        delayed(score_cascade)(each, seed) for seed, each in enumerate(frames)
     )
-    ratio = table[OURS]["mean"] / table["tuned chain"]["mean"]
-    print(f"Ratio to the tuned chain: {ratio:.3f}")
+    common.show("Test error, by dollars for a million queries", own, 4)
+    common.show("The mean over five random splits", sum(others) / len(others), 4)
+    leads = pd.Series([t["mean"]["tuned chain"] - t["mean"][OURS] for t in others])
+    print(f"Our lead over the tuned chain: {leads.mean():.4f} ± {leads.sem():.4f}")
 
 
 def score_panel(X: Any, y: Any, answers: Any, seed: int) -> dict[str, float]:
