@@ -171,7 +171,7 @@ def score_cascade(frame: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def cascade(folder: Path) -> None:
-    """Trace error against cost for five Llamas on MMLU, on the set's split and on others."""
+    """Trace error against cost for five Llamas on MMLU, on several splits."""
     frame = questions(folder / "routing" / "cascade_mmlu.jsonl.gz")
     drawn = (np.random.default_rng(seed).permutation(frame["split"]) for seed in SEEDS)
     frames = [frame, *(frame.assign(split=split) for split in drawn)]
