@@ -1,5 +1,6 @@
 """The fitted parts of a deferral system, put together."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,16 +64,17 @@ class System(NamedTuple):
         prices, anchor = self.prices, self.anchor
         if anchor is not None:
             prediction = prediction.at_costs(row_costs, anchor.rule.calibration)
-        gains = self.router.gains(prediction, prices, row_costs, features, device)
-        if anchor is not None:
-            ruled, share = (
-                anchor.rule.gains(prediction, prices, row_costs),
-                anchor.router_weight,
-            )
-            gains = (
-                share * in_row_costs(gains, ruled, prices, row_costs)
-                + (1 - share) * ruled
-            )
+        routed = partial(
+            self.router.gains, prediction, prices, row_costs, features, device
+        )
+        # A part without weight is not worked out.
+        if anchor is None or (anchor.router_weight == 1 and row_costs is None):
+            gains = routed()
+        else:
+            gains = anchor.rule.gains(prediction, prices, row_costs)
+            if share := anchor.router_weight:
+                learnt = in_row_costs(routed(), gains, prices, row_costs)
+                gains = share * learnt + (1 - share) * gains
         return prediction.answers, prices.open_gains(gains, row_costs)
 
     def assign(self, gains: Gains, capacity: NDArray[Any]) -> Actions:
