@@ -8,6 +8,7 @@ import gc
 import multiprocessing
 import tempfile
 import timeit
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -171,26 +172,39 @@ def memmap(_: Path) -> None:
     show("10,000,000 x 50 from a memmap", pd.DataFrame({"METROClassifier": row}))
 
 
-def microseconds(call: Any, *args: Any, **kwargs: Any) -> float:
-    """Return the time of a short call."""
-    bound = partial(call, *args, **kwargs)
-    return 1e4 * min(timeit.repeat(bound, number=100, repeat=7))
+def microseconds(calls: dict[str, Callable[[], Any]]) -> pd.Series:
+    """Return the best time of each short call.
+
+    The calls take turns, since a machine's speed drifts from one second to the next.
+    """
+    rounds = [
+        {name: timeit.timeit(call, number=20) / 20 for name, call in calls.items()}
+        for _ in range(200)
+    ]
+    return 1e6 * pd.DataFrame(rounds).min()
 
 
 def one_row(_: Path) -> None:
     """Predict one row, beside logistic regression (one for each label, if many)."""
-    table = {}
     X, y, _extra = binary(2000)
-    single = microseconds(LogisticRegression().fit(X, y).predict, X[:1])
+    ours = {
+        "LogisticRegression": partial(LogisticRegression().fit(X, y).predict, X[:1])
+    }
+    peers = {}
     for name, (make, _rows, n_labels, _settings) in CASES.items():
         X, y, extra = make(2000, n_labels)
         first = {key: value[:1] for key, value in extra.items()}
-        ours = microseconds(estimator(name).fit(X, y, **extra).predict, X[:1], **first)
-        table[name] = {"microseconds": ours, "over LogisticRegression": ours / single}
+        ours[name] = partial(estimator(name).fit(X, y, **extra).predict, X[:1], **first)
         if make is labels:
             peer = OneVsRestClassifier(LogisticRegression()).fit(X, y.toarray())
-            table[name]["over one-vs-rest"] = ours / microseconds(peer.predict, X[:1])
-    show("One-row predict", pd.DataFrame(table).T, digits=2)
+            peers[name] = partial(peer.predict, X[:1])
+    times = microseconds(ours)
+    table = {
+        "microseconds": times,
+        "over LogisticRegression": times / times["LogisticRegression"],
+        "over one-vs-rest": times / microseconds(peers),
+    }
+    show("One-row predict", pd.DataFrame(table, index=times.index), digits=2)
 
 
 if __name__ == "__main__":
