@@ -172,39 +172,38 @@ def memmap(_: Path) -> None:
     show("10,000,000 x 50 from a memmap", pd.DataFrame({"METROClassifier": row}))
 
 
-def microseconds(calls: dict[str, Callable[[], Any]]) -> pd.Series:
+def microseconds(calls: dict[tuple[str, str], Callable[[], Any]]) -> pd.Series:
     """Return the best time of each short call.
 
     The calls take turns, since a machine's speed drifts from one second to the next.
     """
     rounds = [
-        {name: timeit.timeit(call, number=20) / 20 for name, call in calls.items()}
+        [timeit.timeit(call, number=20) / 20 for call in calls.values()]
         for _ in range(200)
     ]
-    return 1e6 * pd.DataFrame(rounds).min()
+    return 1e6 * pd.Series(np.min(rounds, axis=0), pd.MultiIndex.from_tuples(calls))
 
 
 def one_row(_: Path) -> None:
     """Predict one row, beside logistic regression (one for each label, if many)."""
     X, y, _extra = binary(2000)
-    ours = {
-        "LogisticRegression": partial(LogisticRegression().fit(X, y).predict, X[:1])
-    }
-    peers = {}
+    single = LogisticRegression().fit(X, y)
+    calls = {("LogisticRegression", "own"): partial(single.predict, X[:1])}
     for name, (make, _rows, n_labels, _settings) in CASES.items():
         X, y, extra = make(2000, n_labels)
         first = {key: value[:1] for key, value in extra.items()}
-        ours[name] = partial(estimator(name).fit(X, y, **extra).predict, X[:1], **first)
+        ours = estimator(name).fit(X, y, **extra)
+        calls[name, "own"] = partial(ours.predict, X[:1], **first)
         if make is labels:
             peer = OneVsRestClassifier(LogisticRegression()).fit(X, y.toarray())
-            peers[name] = partial(peer.predict, X[:1])
-    times = microseconds(ours)
+            calls[name, "one-vs-rest"] = partial(peer.predict, X[:1])
+    times = microseconds(calls).unstack().loc[["LogisticRegression", *CASES]]
     table = {
-        "microseconds": times,
-        "over LogisticRegression": times / times["LogisticRegression"],
-        "over one-vs-rest": times / microseconds(peers),
+        "microseconds": times["own"],
+        "over LogisticRegression": times["own"] / times.at["LogisticRegression", "own"],
+        "over one-vs-rest": times["own"] / times["one-vs-rest"],
     }
-    show("One-row predict", pd.DataFrame(table, index=times.index), digits=2)
+    show("One-row predict", pd.DataFrame(table), digits=2)
 
 
 if __name__ == "__main__":
