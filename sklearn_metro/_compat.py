@@ -31,6 +31,7 @@ __all__ = [
     "Options",
     "RealNotInt",
     "StrOptions",
+    "boosted_nodes",
     "callback_context",
     "callback_metadata",
     "check_matplotlib_support",
@@ -45,6 +46,17 @@ __all__ = [
 def check_parameters(estimator: Any) -> None:
     """Refuse parameters that break the estimator's ``_parameter_constraints``."""
     estimator._validate_params()
+
+
+def boosted_nodes(booster: Any) -> tuple[list[list[Any]], Any]:
+    """Return the node arrays of each tree of a histogram booster, and its intercept.
+
+    Within a round, the trees come in the order of the classes.
+    """
+    fields = "is_leaf left right feature_idx num_threshold missing_go_to_left value"
+    trees = (tree.nodes for of_round in booster._predictors for tree in of_round)
+    arrays = [[nodes[field] for field in fields.split()] for nodes in trees]
+    return arrays, booster._baseline_prediction.ravel()
 
 
 def callback_context(estimator: Any) -> Any:

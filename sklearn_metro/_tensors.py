@@ -120,6 +120,17 @@ def _unchecked(make: Callable[..., Tensor], *parts: Any, **options: Any) -> Tens
         return make(*parts, check_invariants=False, **options)
 
 
+def spread_sample(n_rows: int, most: int) -> NDArray[np.intp]:
+    """Return up to ``most`` of the rows, one from each equal stretch, and always the same.
+
+    Every k-th row would not do, since paired or periodic rows then all look alike.
+    """
+    bounds = (
+        np.linspace(0, n_rows, min(n_rows, max(most, 1)) + 1).round().astype(np.intp)
+    )
+    return np.random.default_rng(0).integers(bounds[:-1], bounds[1:])
+
+
 def row_blocks(n_rows: int, block_size: int) -> list[slice]:
     """Cut ``range(n_rows)`` into slices of nearly equal length, at most the size."""
     n_blocks = -(-n_rows // max(block_size, 1))

@@ -18,6 +18,7 @@ _BINS_PER_LOGIT = 40
 # The most scores to keep of many classes, and the most classes.
 _MOST_SCORES, _MOST_CLASSES = 2**18, 100
 # A label's log-odds s fall in even bins of s / (|s| + _BEND), which are finest near 0.
+# Saved models hold counts in these bins, so a change needs a new format.
 _LABEL_BINS, _BEND = 128, 4.0
 
 

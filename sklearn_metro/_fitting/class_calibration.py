@@ -6,7 +6,7 @@ scaling for two classes, and temperature scaling with biases for more. Further p
 the scores of bounded losses and the votes of trees, which are no multiple of the log-odds.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from .._inputs.strays import without_strays
+from ..models._class_calibration import ClassCalibration, class_scores
 
 _N_PIECES = 10
 # The loss, in rows, of a change of slope by one logit over the scores' spread.
@@ -22,25 +23,11 @@ _STIFFNESS = 1.0
 _LEAST_RISE = 1e-3
 
 
-class ClassCalibration(NamedTuple):
-    """The function's ``values`` at its ``knots`` (it is flat beyond), and the biases."""
-
-    knots: NDArray[np.float64]
-    values: NDArray[np.float64]
-    biases: NDArray[np.float64]
-
-    def logits(self, scores: NDArray[Any]) -> NDArray[np.float64]:
-        """Return each class's log-probability, plus a constant of the row."""
-        return np.asarray(
-            np.interp(_by_class(scores), self.knots, self.values) + self.biases
-        )
-
-
 def calibrate_classes(
     scores: NDArray[Any], codes: NDArray[Any], counts: NDArray[np.float64]
 ) -> ClassCalibration:
     """Fit the calibration to held-out scores, of one column or of one for each class."""
-    by_class, rows = _by_class(scores), np.arange(len(scores))
+    by_class, rows = class_scores(scores), np.arange(len(scores))
     # Half of the knots' mass lies on scores that should be high, and half on their rivals.
     if scores.shape[1] == 1:
         points, mass = scores[:, 0], counts / np.bincount(codes, counts)[codes]
@@ -66,13 +53,6 @@ def temperature(
     lowest = without_strays(centred.min(axis=1), counts).min()
     found = _fit(centred, codes, counts, np.unique([lowest, 0]), 0.0)
     return float(found.values[-1] / np.ptp(found.knots)), found.biases
-
-
-def _by_class(scores: NDArray[Any]) -> NDArray[Any]:
-    """Return a score for each class, which a constant added to a row does not change."""
-    if scores.shape[1] == 1:
-        return np.column_stack([np.zeros(len(scores)), scores])
-    return np.asarray(log_softmax(scores.astype(np.float64), axis=1))
 
 
 def _fit(

@@ -29,7 +29,7 @@ def fit_marginals(
 ) -> tuple[Blend, LabelCalibration, RowScores]:
     """Return the fitted models, their recalibration, and the held-out rows' best scores."""
     fit = _cross_fit_linear if fitter.can.linear else _cross_fit_labels
-    if fitter.can.candidates:
+    if fitter.can.top_labels:
         fit = _cross_fit_candidates
     models, scores = fit(fitter, n_candidates)
     calibration = recalibrate(fitter, scores, are_log_odds=fitter.can.probabilities)

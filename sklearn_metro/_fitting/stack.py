@@ -14,9 +14,11 @@ from torch import Tensor
 from .._inputs.features import dense
 from .._inputs.memory import USE_TREE, check_memory
 from .._inputs.weights import as_row_counts, counts_of_rows
+from .._saving import to_state
 from .._tensors import to_numpy, to_tensor
 from ..models import AutoModel
 from ..models._auto._families import choose_families
+from ..models._auto._family import codes_of
 from ..models._auto._model import Stack
 from ..models._auto._table import TableEncoder, Views
 from ..models._base import Blend, Job, Trainer
@@ -106,12 +108,7 @@ class StackTrainer(Trainer[_State]):
         if task.outputs == "labels":
             weighing = weigh_labels(scores, truth, counts, task.priors, seed)
         else:
-            codes = (
-                truth[:, 0].astype(np.intp)
-                if task.outputs == "binary"
-                else truth.argmax(1)
-            )
-            weighing = weigh_classes(scores, codes, counts)
+            weighing = weigh_classes(scores, codes_of(truth), counts)
         monitor = task.monitor or (lambda scores, rows: math.nan)
         return weighing, [monitor(to_tensor(own), rows) for own in scores]
 
@@ -131,24 +128,19 @@ class StackTrainer(Trainer[_State]):
 
     def _fitted(self, stacked: _Stacked, folds: set[Any]) -> AutoModel:
         fitted, families = AutoModel(unfitted_copy(self._model.families)), []
-        for view, fit in stacked.fits.values():
+        for _, fit in stacked.fits.values():
             states = (
                 fit.final_states
                 if None in folds
                 else [fit.states[i] for i in sorted(folds)]
             )
             mean = Blend.mean(states, fit.objective.n_outputs)
-            families.append((view, fit.fitter.trainer.export(mean)))
-        pairs = zip(stacked.fits, families, strict=True)
-        fitted.families_ = {name: blend.members for name, (_, blend) in pairs}
-        fitted.history_, fitted.n_features_in_ = (
-            stacked.history,
-            stacked.task.X.shape[1],
-        )
-        combination = stacked.weighing.combination
-        fitted._stack_ = Stack(
-            stacked.encoder, families, combination, stacked.task.outputs
-        )
+            families.append(fit.fitter.trainer.export(mean))
+        views, task = [view for view, _ in stacked.fits.values()], stacked.task
+        combination = to_state(stacked.weighing.combination)
+        stack = Stack(stacked.encoder, families, views, combination, task.outputs)
+        fitted._stack_ = to_state(stack)
+        fitted.history_, fitted.n_features_in_ = stacked.history, task.X.shape[1]
         return fitted
 
     def warn_if_unconverged(self, states: Sequence[_State]) -> None:

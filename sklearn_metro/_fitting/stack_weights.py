@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch.nn.functional import binary_cross_entropy_with_logits, silu
 
-from .._tensors import row_blocks, to_numpy, to_tensor
+from .._tensors import row_blocks, spread_sample, to_numpy, to_tensor
 from ..models._auto._combination import LabelNetwork, WeightedSum, label_terms
 from ..models._objectives import constant_scores
 from .calibration import fit_logistic
@@ -40,7 +40,7 @@ def weigh_classes(
     scores: Sequence[NDArray[Any]], codes: NDArray[Any], counts: NDArray[np.float64]
 ) -> Weighing:
     """Calibrate each family, and give them non-negative weights that lean to be equal."""
-    some = slice(None, None, scores[0].size // _AMPLE_SCORES + 1)
+    some = spread_sample(len(codes), _AMPLE_SCORES // scores[0].shape[1])
     calibrations = [
         calibrate_classes(own[some], codes[some], counts[some]) for own in scores
     ]

@@ -22,7 +22,7 @@ Matrix = Any
 # These are kept as they are, and converted block by block, so that X is never copied
 # whole. Anything else becomes the first.
 _DTYPES = [np.dtype(code) for code in "dfe?bhilqBHILQ"]
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def from_torch(data: Any, name: str = "The input") -> Any:
@@ -190,7 +190,7 @@ def _check_range(values: NDArray[Any]) -> None:
             "Input X contains NaN. Fill the missing values with SimpleImputer, or pass "
             "an estimator that accepts them, such as HistGradientBoostingClassifier."
         )
-    if largest > _FLOAT32_MAX:
+    if largest > FLOAT32_MAX:
         raise ValueError(
             f"Input X contains infinity or a value too large for float32 ({largest:g}). "
             "Clip or rescale that feature."

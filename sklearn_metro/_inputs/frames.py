@@ -1,4 +1,4 @@
-"""Read a raw table column by column, as numbers, categories and dates.
+"""Read a raw table column by column, as numbers, categories, dates and durations.
 
 A column's own type says what it is. Text is never parsed.
 """
@@ -14,13 +14,15 @@ from numpy.typing import NDArray
 
 from .experts import is_missing
 
-NUMBERS, CATEGORIES, DATES, NOTHING = "numbers", "categories", "dates", "nothing"
+NUMBERS, CATEGORIES, NOTHING = "numbers", "categories", "nothing"
+DATES, DURATIONS = "dates", "durations"
 
 
 class Column(NamedTuple):
     """Floats with NaN, objects with None, or dates with NaT where a value is missing.
 
-    Dates are those on the clock of their time ``zone``, if they have one.
+    Dates are those on the clock of their time ``zone``, if they have one. Durations are
+    numbers of days.
     """
 
     name: Any
@@ -74,7 +76,7 @@ def _of_array(name: Any, values: NDArray[Any]) -> Column:
     if kind == "M":
         return Column(name, DATES, values.astype("datetime64[ms]"))
     if kind == "m":
-        return Column(name, NUMBERS, values / np.timedelta64(1, "D"))
+        return Column(name, DURATIONS, values / np.timedelta64(1, "D"))
     if kind in "biuf":
         return Column(name, NUMBERS, values.astype(np.float64))
     values = values.astype(object)

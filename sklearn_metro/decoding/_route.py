@@ -15,11 +15,10 @@ def route(
     *,
     available: ArrayLike | None = None,
     capacity: ArrayLike | None = None,
-    costs: ArrayLike | None = None,
-    expert_predictions: ArrayLike | None = None,
-    expert_confidences: ArrayLike | None = None,
 ) -> NDArray[np.intp]:
     """Say whom to ask about each row, through any pipelines and searches.
+
+    To pass the rows' ``costs``, or the answers so far, use :func:`predict_through`.
 
     Parameters
     ----------
@@ -34,12 +33,6 @@ def route(
     capacity : int or array-like of shape (n_experts,), default=None
         The most rows of this batch that each expert takes. If given, the result is that
         of :meth:`~sklearn_metro.TwoStageDeferral.assign`, and depends on the batch.
-    costs : array-like of shape (n_samples,) or (n_samples, 4), default=None
-        The rows' costs, for a ``TwoStageDeferral`` that was fitted with some.
-    expert_predictions : array-like of shape (n_samples, n_experts), default=None
-        The answers so far, for a ``SequentialDeferral``.
-    expert_confidences : array-like of shape (n_samples, n_experts), default=None
-        How sure those answers were.
 
     Returns
     -------
@@ -62,12 +55,5 @@ def route(
     method = (
         system.route if capacity is None else getattr(system, "assign", system.route)
     )
-    given = taken_by(
-        method,
-        available=available,
-        capacity=capacity,
-        costs=costs,
-        expert_predictions=expert_predictions,
-        expert_confidences=expert_confidences,
-    )
+    given = taken_by(method, available=available, capacity=capacity)
     return np.asarray(method(X, **given))

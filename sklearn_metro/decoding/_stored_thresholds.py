@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from .._tensors import row_blocks, to_numpy, to_tensor
-from ..metrics._base import Metric, gradient
+from ..metrics._base import Metric, delta_error, gradient
 from ..metrics._counts import Counts, label_counts
 from ..metrics._linear_fractional import RatioMetric
 from ._threshold import plausible_cuts
@@ -154,5 +154,4 @@ def _standard_errors(metric: Metric, counts: Counts) -> Tensor:
         slopes = gradient(lambda c: metric._value(Counts(*c), 0.0), cells + 1e-9)
     else:
         slopes = metric._slopes(counts)
-    mean = (cells * slopes).sum(0) / cells.sum(0)
-    return (cells * (slopes - mean).square()).sum(0).sqrt()
+    return delta_error(cells, slopes, dim=0)

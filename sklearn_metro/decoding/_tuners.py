@@ -16,7 +16,7 @@ from .._tensors import row_blocks, to_numpy, to_tensor
 from ..losses._multilabel import SHRINKAGE
 from ..metrics._base import Metric
 from ..metrics._classes import ClassMetric
-from ..metrics._counts import as_matrix, confusion_counts, confusion_matrix
+from ..metrics._counts import confusion_counts, confusion_matrices, confusion_matrix
 from ..metrics._linear_fractional import RatioMetric
 from ..metrics._operating import OperatingPoint
 from ._offsets import best_offsets, score_spread
@@ -132,7 +132,7 @@ class ThresholdTuner(Tuner):
     def confusion(self, scores: Tensor) -> Tensor:
         """Return the confusion matrix of a single label, with the positive class last."""
         positive, weight = to_tensor(self.labels[:, 0]), to_tensor(self.weight)
-        return as_matrix(confusion_counts(positive, scores[:, 0] > 0, weight))
+        return confusion_matrices(confusion_counts(positive, scores[:, 0] > 0, weight))
 
     def monitor(self, scores: Tensor, rows: Rows) -> float:
         """Return the metric of one fold's scores, for early stopping."""

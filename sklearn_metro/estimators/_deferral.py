@@ -24,9 +24,9 @@ from .._inputs.weights import count_rows
 from .._methods.deferral.features import NO_READER, learn_features
 from .._methods.deferral.price import Referrals, set_price
 from .._methods.deferral.second_stage import fit_second_stage
-from .._methods.deferral.state import from_state, to_state
 from .._methods.deferral.system import Budget, System
-from .._tensors import CPU, DeviceLike, resolve_device
+from .._saving import from_state, to_state
+from .._tensors import CPU, DeviceLike, resolve_device, spread_sample
 from ..decoding._routing import Actions, Gains, best_actions
 from ..losses._multiclass import CompSumLike, get_comp_sum
 from ..metrics._deferral import Outcome, measure_outcome
@@ -318,8 +318,8 @@ class TwoStageDeferral(DeferralEstimator):
             stage, training.experts, prices, fitted, reader, budget, least_price, anchor
         )
 
-        step = 1 if self.budget else -(-len(rows) // _ROWS_FOR_TIES)
-        some, device = np.arange(0, len(rows), step), device or CPU
+        some = spread_sample(len(rows), len(rows) if self.budget else _ROWS_FOR_TIES)
+        device = device or CPU
         predictions = [prediction.of_rows(some)]
         if model._can.training:
             predictions.append(stage.predict(safe_indexing(X_log, some), device))
@@ -331,7 +331,7 @@ class TwoStageDeferral(DeferralEstimator):
             )
             for each in predictions
         ]
-        self._summary_ = [tuple(r.binned(least_price)) for r in (held_out, *trained)]
+        self._summary_ = [to_state(r.binned(least_price)) for r in (held_out, *trained)]
         self._set_budget(system, held_out, trained)
         return self
 
@@ -362,7 +362,7 @@ class TwoStageDeferral(DeferralEstimator):
             A new fitted system, whose ``price_`` and ``report_`` follow.
         """
         held_out, *trained = (
-            Referrals(*part) for part in self._saved("_summary_", "retune")
+            from_state(Referrals, part) for part in self._saved("_summary_", "retune")
         )
         new = self._copy()
         new.budget = budget
@@ -370,7 +370,7 @@ class TwoStageDeferral(DeferralEstimator):
         new._set_budget(from_state(System, self._system_), held_out, trained)
         return new
 
-    def _migrate(self, saved: int) -> None:
+    def _migrate_from_format_1(self) -> None:
         if hasattr(self, "estimators_"):
             self._summary_, self.router_weight_ = None, 1.0
 

@@ -219,13 +219,13 @@ default="auto"
             self._keep_labels_as_outputs(allows_empty=True)
             self._keep_history([], [], [])
             return self
-        if model._can.candidates:
+        if model._can.top_labels:
             self._n_candidates_ = candidates_for_sets(labels, task.weight)
         n_scores = self._n_candidates_ or self.n_labels_
         folds = self._label_folds(model, task, labels, groups, n_scores)
         fitter = self._fitter(model, task, folds, refit=refit)
         with progress.step("methods"):
-            if model._can.candidates:
+            if model._can.top_labels:
                 self._fit_candidates(fitter, n_scores, metric)
             else:
                 self._fit_methods(fitter, names, metric)

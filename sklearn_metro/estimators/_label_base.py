@@ -154,7 +154,7 @@ class LabelEstimator(ClassifierMixin, ModelEstimator):
 
     def _candidate_blocks(self, X: Any, n_candidates: int) -> Iterator[RowScores]:
         mean, model = Blend.mean(self._members, self.n_labels_), self._members[0]
-        if isinstance(model, ScoringModel) and model._can.candidates:
+        if isinstance(model, ScoringModel) and model._can.top_labels:
             for block in self._row_blocks(mean, X, n_candidates):
                 scores, labels = model._best_scores(block, n_candidates)
                 yield RowScores.of(scores)._replace(labels=labels)

@@ -35,6 +35,7 @@ from .._methods.level.retune import STALE, prior_factors, retune_rule, summary_r
 from .._methods.level.row_costs import RowCostSearch, cost_margins
 from .._methods.level.search import Search
 from .._methods.level.summary import Summary, summarize
+from .._saving import from_state, to_state
 from .._tensors import DeviceLike, to_numpy, to_tensor
 from ..decoding._offsets import expected_gains
 from ..losses import MarginLoss
@@ -173,6 +174,7 @@ class METROClassifier(BlendClassifier):
         "frequency", a weight of 20 is twenty observed rows. With :ref:`"sampling"
         <sampling_weights>`, it is one row that was kept out of twenty. "auto" is
         "frequency", with a warning if there is a confidence and the weights look otherwise.
+        With ``costs``, the interval always takes each row for one case.
 
     Attributes
     ----------
@@ -468,7 +470,7 @@ class METROClassifier(BlendClassifier):
             is_stale=is_stale,
             to_log_odds=sign * threshold if fitter.can.stacks else None,
         )
-        self._summary_ = summary.to_state()
+        self._summary_ = to_state(summary)
         if not isinstance(search, RowCostSearch):
             decisive = held_out.scores
             if self.loss_ == PLUG_IN:
@@ -509,7 +511,7 @@ class METROClassifier(BlendClassifier):
             probabilities follow, and are absent where they would not hold. ``history_``,
             ``loss_``, ``level_`` and ``alpha_`` still describe the training.
         """
-        summary = Summary.from_state(self._saved("_summary_", "retune"))
+        summary = from_state(Summary, self._saved("_summary_", "retune"))
         if summary.bins is None:
             raise ValueError(
                 f"The held-out scores of {len(self.classes_)} classes are too many to keep "
@@ -560,7 +562,7 @@ class METROClassifier(BlendClassifier):
                 new.constraint_met_ = rule.constraint_met
         if takes_costs or self.probability:
             summary = summary.calibrated()
-        new._summary_ = summary.to_state()
+        new._summary_ = to_state(summary)
         return new
 
     def _summarized_blend(self) -> Blend:
@@ -638,7 +640,7 @@ class METROClassifier(BlendClassifier):
         return np.asarray(np.exp(self._log_probabilities(X)))
 
     def _log_probabilities(self, X: Any) -> NDArray[np.float64]:
-        summary = Summary.from_state(self._saved("_summary_", "predict_proba"))
+        summary = from_state(Summary, self._saved("_summary_", "predict_proba"))
         if summary.calibration is None:
             raise NotFittedError(
                 "This classifier was fitted with probability=False. Fit it again, or call "
@@ -727,7 +729,7 @@ class METROClassifier(BlendClassifier):
         self._check_fitted()
         return mean_importances(self.estimators_, self._weights_)
 
-    def _migrate(self, saved: int) -> None:
+    def _migrate_from_format_1(self) -> None:
         self.probability, self.refit, self.weight_type = False, "auto", "auto"
         if hasattr(self, "estimators_"):
             self._summary_ = None
@@ -737,6 +739,11 @@ class METROClassifier(BlendClassifier):
             raise AttributeError(
                 "This classifier predicts the class of least expected cost, which is not a "
                 "linear rule. Its model of the log-probabilities is estimator_."
+            )
+        if hasattr(self, "_needs_costs_"):
+            raise AttributeError(
+                "This classifier was retuned to decide by each row's costs, which is not a "
+                "linear rule. The model that it calibrates is estimator_."
             )
         return super()._linear_model()
 

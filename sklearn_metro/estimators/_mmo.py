@@ -36,7 +36,7 @@ from ..decoding._stored_thresholds import StoredBins, finite_log_odds
 from ..decoding._tuners import ThresholdTuner
 from ..losses import MarginLoss
 from ..metrics._averages import AVERAGES
-from ..metrics._counts import Counts, as_matrix
+from ..metrics._counts import Counts, confusion_matrices
 from ..metrics._names import MetricLike, get_metric
 from ..models._base import Blend
 from ._base import METRIC_CONSTRAINTS, atomic_fit
@@ -82,7 +82,7 @@ class MMOClassifier(LabelSetEstimator):
         costs as sample weights; a multi-label one is fitted whole where there are no costs.
         Of a ``FrozenEstimator`` only the recalibration and the thresholds are tuned.
         With "precomputed", X holds the labels' probabilities, which are taken as they are;
-        if X is sparse, a label that a row does not store is never predicted.
+        after a fit on a sparse X, a label that a row does not store is never predicted.
         With "precomputed_scores" it holds logits or other scores, which are recalibrated.
     metric : str, metric object or callable, default="f1"
         "f1", "f2", "f0.5" (any beta), "jaccard", "balanced_accuracy", "accuracy", "mcc",
@@ -269,7 +269,7 @@ class MMOClassifier(LabelSetEstimator):
             return self._fit_decoder(X, y, sample_weight, groups, params)
         metric, labels = get_metric(self.metric), self._check_labels(y)
         model, settings = self._label_model(X, labels.shape[1]), copy(self)
-        if model._can.candidates and self.search == "auto" == self.loss:
+        if model._can.top_labels and self.search == "auto" == self.loss:
             settings.search = "threshold"  # That it has no costs is no cause to warn.
         plan = make_plan(settings, model)
         task = self._label_task(
@@ -277,7 +277,7 @@ class MMOClassifier(LabelSetEstimator):
         )
         metric._check_trainable(min(float(self.label_priors_.mean()), 0.99))
         n_scores = self.n_labels_
-        if model._can.candidates:
+        if model._can.top_labels:
             self._n_candidates_ = n_scores = candidates_for_sets(labels, task.weight)
         elif self._is_precomputed and sparse.issparse(task.X):
             self._n_candidates_ = self.n_labels_
@@ -458,7 +458,7 @@ class MMOClassifier(LabelSetEstimator):
         new.held_out_score_ = float(
             label_average(counts, found, self.zero_division, macro)
         )
-        new.held_out_confusion_ = to_numpy(as_matrix(counts))
+        new.held_out_confusion_ = to_numpy(confusion_matrices(counts))
         new.__dict__.pop("held_out_interval_", None)
         return new
 
@@ -615,7 +615,7 @@ class MMOClassifier(LabelSetEstimator):
         """
         return self._average_score(X, y, sample_weight, self.average)
 
-    def _migrate(self, saved: int) -> None:
+    def _migrate_from_format_1(self) -> None:
         self.refit = "auto"
         if hasattr(self, "_thresholds_"):
             # The thresholds of scores that were not calibrated are folded into them.

@@ -22,7 +22,7 @@ from .._methods.deferral.sequential.policy import Replay
 from .._methods.deferral.sequential.system import SequentialSystem
 from .._methods.deferral.sequential.training import fit_policy
 from .._methods.deferral.skills import Cases
-from .._methods.deferral.state import from_state, to_state
+from .._saving import from_state, to_state
 from .._tensors import CPU, DeviceLike
 from ..decoding._routing import Actions, best_actions
 from ..metrics._deferral import Outcome, measure_outcome
@@ -248,11 +248,11 @@ class SequentialDeferral(DeferralEstimator):
                     stage.members[0], X_log, log.truth, LinearModel(), required=False
                 )
                 log = log._replace(features=features)
-            reading, policy, held_out = fit_policy(
+            inputs, policy, held_out = fit_policy(
                 log, confidences[rows], prices, self.max_consultations, seed
             )
-        reader = reader if reading.specialities else NO_READER
-        system = SequentialSystem(stage, experts, reader, reading, policy)
+        reader = reader if inputs.speciality_models else NO_READER
+        system = SequentialSystem(stage, experts, reader, inputs, policy)
 
         with progress.step("report"):
             self.price_ = 0.0
@@ -309,7 +309,9 @@ class SequentialDeferral(DeferralEstimator):
         system, cases, _, opinions = self._read(
             X, expert_predictions, expert_confidences, live=True
         )
-        is_open = check_available(available, len(opinions.answers), system.panel.names)
+        is_open = check_available(
+            available, len(opinions.answers), system.experts.names
+        )
         gains = system.policy.gains(cases, system.answers(opinions), self.price_)
         return best_actions(np.where(is_open, gains, -np.inf))
 
@@ -395,7 +397,7 @@ class SequentialDeferral(DeferralEstimator):
         X: Any,
         y: ArrayLike,
         sample_weight: Any,
-        prices: list[float | None],
+        price_shares: list[float | None],
         *,
         expert_predictions: Any = None,
         expert_confidences: Any = None,
@@ -409,7 +411,7 @@ class SequentialDeferral(DeferralEstimator):
         )
         truth = self._check_truth(y, sample_weight, len(opinions.answers))
         dearest = system.policy.prices.regret.max() or 1.0
-        for share in prices:
+        for share in price_shares:
             price = self.price_ if share is None else share * dearest
             replay = system.replay(cases, raw, opinions, price)
             costs = replay.costs(system.policy.prices, truth)
@@ -431,10 +433,10 @@ class SequentialDeferral(DeferralEstimator):
         """
         self._check_fitted()
         system = from_state(SequentialSystem, self._system_)
-        panel, model = system.panel, resolve_model(self.estimators_[0])
+        experts, model = system.experts, resolve_model(self.estimators_[0])
         lenient = live or expert_predictions is not None
-        checked, raw = panel.features(self, model, X, reset=False, lenient=lenient)
-        opinions = panel.so_far(
+        checked, raw = experts.features(self, model, X, reset=False, lenient=lenient)
+        opinions = experts.so_far(
             self, X, expert_predictions, count_rows(checked), may_be_none=live
         )
         opinions = system.with_confidences(opinions, expert_confidences)

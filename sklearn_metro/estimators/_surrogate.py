@@ -240,7 +240,7 @@ class SurrogateClassifier(BlendClassifier):
         self.alpha_ = math.nan if fit.objective.alpha is None else fit.objective.alpha
         return self
 
-    def _migrate(self, saved: int) -> None:
+    def _migrate_from_format_1(self) -> None:
         if hasattr(self, "estimators_"):
             self.loss_ = surrogate_name(self.loss)
 

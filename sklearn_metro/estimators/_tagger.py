@@ -121,8 +121,7 @@ class SequenceTagger(ModelEstimator):
     entity_bonus_ : float
         What each entity adds to the score of a chain in :meth:`predict`; 0 for "accuracy".
     held_out_score_ : float
-        The entity F1 of the held-out sequences, which tuning on them flatters; NaN for
-        "accuracy".
+        For "entity_f1" only: that of the held-out sequences, which tuning on them flatters.
     vocabulary_ : dict or None
         The models' column for each name of a feature, such as ``"word:the"``; None if
         the tokens were rows of numbers.
@@ -234,7 +233,7 @@ class SequenceTagger(ModelEstimator):
         with progress.step("fit"):
             chain, of_folds = self._train(model, corpus, loss, folds, entities, device)
         self.estimators_, self.transitions_, self.alpha_, self.n_iter_ = chain
-        self.entity_bonus_, self.held_out_score_ = 0.0, np.nan
+        self.entity_bonus_ = 0.0
         if entities is not None:
             with progress.step("tune"):
                 held_out = zip(of_folds, (fold.test for fold in folds), strict=True)
@@ -404,11 +403,11 @@ class SequenceTagger(ModelEstimator):
         )
         return np.asarray(self.classes_[codes])
 
-    def _migrate(self, saved: int) -> None:
+    def _migrate_from_format_1(self) -> None:
         # Without a scheme it decides as it did, even if its tags mark entities.
         self.metric = "accuracy"
         if hasattr(self, "transitions_"):
-            self.scheme_, self.entity_bonus_, self.held_out_score_ = None, 0.0, np.nan
+            self.scheme_, self.entity_bonus_ = None, 0.0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

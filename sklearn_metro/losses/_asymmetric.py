@@ -15,7 +15,7 @@ def asymmetric_loss(
     y: Tensor,
     *,
     exponent: float = 4.0,
-    margin: float = 0.05,
+    probability_margin: float = 0.05,
     mask: Tensor | None = None,
     sample_weight: Tensor | None = None,
     reduction: str = "mean",
@@ -23,9 +23,9 @@ def asymmetric_loss(
     """Compute a cross-entropy in which easy negatives count for little.
 
     With ``p = sigmoid(score)``, a label that is on costs ``-ln(p)``. One that is off costs
-    ``-q**exponent * ln(1 - q)``, where ``q = max(p - margin, 0)``. The loss knows no metric
-    and has no consistency bound, and its scores are not log-odds. Read more in the
-    :ref:`guide <own_loop>`.
+    ``-q**exponent * ln(1 - q)``, where ``q = max(p - probability_margin, 0)``. The loss
+    knows no metric and has no consistency bound, and its scores are not log-odds. Read more
+    in the :ref:`guide <own_loop>`.
 
     Parameters
     ----------
@@ -36,7 +36,7 @@ def asymmetric_loss(
         expected loss.
     exponent : float, default=4.0
         How strongly easy negatives are discounted; not negative.
-    margin : float, default=0.05
+    probability_margin : float, default=0.05
         The probability below which a negative costs nothing, in [0, 1). With this and the
         exponent at 0, the loss is binary cross-entropy.
     mask : Tensor of the shape of y, default=None
@@ -68,15 +68,19 @@ def asymmetric_loss(
         raise ValueError(
             f"exponent must be a finite number that is not negative; got {exponent!r}."
         )
-    if not 0 <= margin < 1:
-        raise ValueError(f"margin must be in [0, 1); got {margin!r}.")
+    if not 0 <= probability_margin < 1:
+        raise ValueError(
+            f"probability_margin must be in [0, 1); got {probability_margin!r}."
+        )
     scores, targets, mask = label_batch(scores, y, mask)
     targets = targets.to(scores.dtype)
     # Above 0, so that an exponent below 1 has a finite slope.
-    q = (scores.sigmoid() - margin).clamp(min=torch.finfo(scores.dtype).tiny)
+    q = (scores.sigmoid() - probability_margin).clamp(
+        min=torch.finfo(scores.dtype).tiny
+    )
     surprise = -logsigmoid(-scores)
-    if margin:
-        surprise = -((-scores).sigmoid() + margin).clamp(max=1).log()
+    if probability_margin:
+        surprise = -((-scores).sigmoid() + probability_margin).clamp(max=1).log()
     values = (1 - targets) * q**exponent * surprise - targets * logsigmoid(scores)
     values = values if mask is None else values * mask
     return reduce_rows(values.mean(1), sample_weight, reduction)

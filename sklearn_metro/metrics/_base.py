@@ -147,10 +147,13 @@ def gradient(function: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
     return slopes
 
 
-def delta_error(cells: Tensor, slopes: Tensor) -> Tensor:
-    """Return the standard error of a function of multinomial counts, from its slopes."""
-    mean = (cells * slopes).sum() / cells.sum()
-    return (cells * (slopes - mean).square()).sum().sqrt()
+def delta_error(cells: Tensor, slopes: Tensor, dim: int | None = None) -> Tensor:
+    """Return the standard error of a function of multinomial counts, from its slopes.
+
+    With ``dim=0``, the other axes hold separate sets of counts.
+    """
+    mean = (cells * slopes).sum(dim) / cells.sum(dim)
+    return (cells * (slopes - mean).square()).sum(dim).sqrt()
 
 
 def ratio(top: Tensor, bottom: Tensor, fallback: float | Tensor) -> Tensor:

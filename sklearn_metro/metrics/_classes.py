@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._base import Metric, delta_error, gradient
 from ._costs import CostMatrix, RowCostMetric
-from ._counts import Counts, as_matrix
+from ._counts import Counts, confusion_matrices
 from ._linear_fractional import LinearFractional
 from ._operating import OperatingPoint
 
@@ -75,4 +75,4 @@ class _TwoClasses(Metric):
     averaged: ClassMetric
 
     def _value(self, counts: Counts, zero_division: float) -> Tensor:
-        return self.averaged(as_matrix(counts))
+        return self.averaged(confusion_matrices(counts))

@@ -43,7 +43,7 @@ def class_counts(confusion: Tensor) -> Counts:
     return Counts(tp, fp, fn, tn.clamp(min=0))
 
 
-def as_matrix(counts: Counts) -> Tensor:
+def confusion_matrices(counts: Counts) -> Tensor:
     """Return binary counts as confusion matrices, with the positive class last."""
     tp, fp, fn, tn = torch.broadcast_tensors(*counts)
     return torch.stack([tn, fp, fn, tp], dim=-1).reshape(*tp.shape, 2, 2)

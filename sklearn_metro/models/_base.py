@@ -125,7 +125,7 @@ class Capabilities:
     probabilities: bool = False
     #: Many fits share one pass over the data, so that a further one costs little.
     cheap_candidates: bool = False
-    #: It trains in epochs of minibatches, and needs held-out rows to stop on.
+    #: It trains in epochs or rounds, and needs held-out rows to stop on.
     early_stopping: bool = False
     #: A weighted sum of its fits is one model of the same kind, with weights for X.
     linear: bool = False
@@ -140,7 +140,7 @@ class Capabilities:
     #: It combines other models' held-out scores, so its own are calibrated already.
     stacks: bool = False
     #: It finds each row's most probable labels without scoring the others.
-    candidates: bool = False
+    top_labels: bool = False
 
 
 _REASONS = {

@@ -17,7 +17,7 @@ from .._compat import Interval, StrOptions
 from .._inputs.features import dense
 from .._inputs.memory import USE_TREE, check_memory
 from .._inputs.pairs import Pairs
-from .._tensors import CPU, row_blocks, to_numpy, to_tensor
+from .._tensors import CPU, row_blocks, spread_sample, to_numpy, to_tensor
 from ._base import Trainer
 from ._network._cycle import CycleTrainer
 from ._network._forward import Reader, Trained
@@ -69,14 +69,14 @@ class MLPModel(AdamModel):
         full precision.
     cycle_epochs : "auto", int or None, default="auto"
         The length of the cycle, up to ``max_epochs``; None trains at a constant rate.
-        "auto" is 30 with an ``embedding_size``, and for a matrix of labels if the hidden
+        "auto" is 30 with ``n_frequencies``, and for a matrix of labels if the hidden
         layers have 64 units or more, unless ``alpha`` is raised or ``learning_rate``
         lowered; otherwise it is None. In the robust classifier a cycle trains on all rows,
         and keeps its last epoch. The ranker and the tagger have no cycle.
     dropout : "auto" or float, default="auto"
         The share of the hidden units that each training row leaves out. "auto" is 0.5 for
         a matrix of labels in a cycle, and otherwise 0.
-    embedding_size : int, default=0
+    n_frequencies : int, default=0
         The number of learned cosines of each feature that takes more than two values.
         They help the network to follow the sharp changes that tables often have, and 4 is
         a good start. They need a cycle, and a dense X.
@@ -87,8 +87,8 @@ class MLPModel(AdamModel):
         Each layer's weights, of shape (n_inputs, n_outputs).
     intercepts_ : list of ndarray
         Each layer's biases.
-    embedding_ : tuple of ndarray
-        With an ``embedding_size``: ``(columns, frequencies, phases)``. The first layer
+    periodic_features_ : tuple of ndarray
+        If any feature has cosines: ``(columns, frequencies, phases)``. The first layer
         then reads X, followed by ``cos(X[:, columns] * frequencies + phases)``.
     n_iter_ : int
         Number of epochs run.
@@ -118,12 +118,12 @@ class MLPModel(AdamModel):
             None,
         ],
         "dropout": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="left")],
-        "embedding_size": [Interval(Integral, 0, None, closed="left")],
+        "n_frequencies": [Interval(Integral, 0, None, closed="left")],
     }
 
     coefs_: list[NDArray[np.float64]]
     intercepts_: list[NDArray[np.float64]]
-    embedding_: tuple[NDArray[Any], ...]
+    periodic_features_: tuple[NDArray[Any], ...]
 
     def __init__(
         self,
@@ -138,7 +138,7 @@ class MLPModel(AdamModel):
         mixed_precision: bool = False,
         cycle_epochs: int | str | None = "auto",
         dropout: float | str = "auto",
-        embedding_size: int = 0,
+        n_frequencies: int = 0,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.alpha = alpha
@@ -150,10 +150,10 @@ class MLPModel(AdamModel):
         self.mixed_precision = mixed_precision
         self.cycle_epochs = cycle_epochs
         self.dropout = dropout
-        self.embedding_size = embedding_size
+        self.n_frequencies = n_frequencies
 
-    def _migrate(self, saved: int) -> None:
-        self.cycle_epochs, self.dropout, self.embedding_size = "auto", "auto", 0
+    def _migrate_from_format_1(self) -> None:
+        self.cycle_epochs, self.dropout, self.n_frequencies = "auto", "auto", 0
 
     def _trainer(self, task: Task) -> Trainer[Any]:
         n_epochs = self.cycle_epochs
@@ -166,7 +166,7 @@ class MLPModel(AdamModel):
                 and self.learning_rate >= 0.01
                 and narrowest >= _NARROWEST_IN_A_CYCLE
             )
-            is_wanted = self.embedding_size or (task.outputs == "labels" and suits)
+            is_wanted = self.n_frequencies or (task.outputs == "labels" and suits)
             n_epochs = _CYCLE if is_wanted else None
         if n_epochs is None or isinstance(task.X, Pairs):
             return super()._trainer(task)
@@ -186,7 +186,7 @@ class MLPModel(AdamModel):
         """Return the width of each layer, if so many networks fit in memory."""
         widths = [math.prod(X.shape[1:]), *self._hidden_widths(), n_outputs]
         n_weights = sum(map(math.prod, pairwise(widths)))
-        n_weights += self.embedding_size * widths[0] * widths[1]
+        n_weights += self.n_frequencies * widths[0] * widths[1]
         # Each weight has a gradient, Adam's two moments, a running average and a best copy.
         # It is made on the CPU, and kept there in float64.
         for where, n_bytes in {CPU: 12, device: 24}.items():
@@ -200,9 +200,9 @@ class MLPModel(AdamModel):
         return widths
 
     def _module(self, X: Any, n_outputs: int, device: torch.device) -> nn.Module:
-        if self.embedding_size or self.cycle_epochs not in ("auto", None):
+        if self.n_frequencies or self.cycle_epochs not in ("auto", None):
             raise ValueError(
-                "cycle_epochs and embedding_size need a cycle, which is off with "
+                "cycle_epochs and n_frequencies need a cycle, which is off with "
                 "cycle_epochs=None and in PreferenceRanker and SequenceTagger. Leave "
                 "both at their defaults there."
             )
@@ -232,7 +232,7 @@ class MLPModel(AdamModel):
         if dropout == "auto":
             dropout = 0.5 if task.outputs == "labels" else 0.0
         return Perceptrons(
-            widths, biases, to_tensor(embedded), self.embedding_size, float(dropout)
+            widths, biases, to_tensor(embedded), self.n_frequencies, float(dropout)
         )
 
     def _cycle_batch_size(self, n_rows: int) -> int:
@@ -243,15 +243,15 @@ class MLPModel(AdamModel):
 
     def _embedded_features(self, task: Task) -> NDArray[np.intp]:
         """Return the features that get cosines."""
-        if not self.embedding_size:
+        if not self.n_frequencies:
             return np.empty(0, np.intp)
         if sparse.issparse(task.X):
             raise ValueError(
-                "embedding_size needs a dense X. Leave it at 0 for sparse rows."
+                "n_frequencies needs a dense X. Leave it at 0 for sparse rows."
             )
         rows = np.flatnonzero(task.weight)
         values = np.sort(
-            _flatten(task.X[rows[:: len(rows) // _ROWS_TO_SCREEN + 1]]), axis=0
+            _flatten(task.X[rows[spread_sample(len(rows), _ROWS_TO_SCREEN)]]), axis=0
         )
         return np.flatnonzero((values[1:] != values[:-1]).sum(axis=0) > 1)
 
@@ -297,11 +297,11 @@ class MLPModel(AdamModel):
         coefs[0] *= arrays["scales"].T
         fitted, columns = (
             self._holding(coefs, biases, reader, X, n_epochs),
-            np.tile(embedded, self.embedding_size),
+            np.tile(embedded, self.n_frequencies),
         )
         center, factor = (part[columns] for part in reader.scaling)
         frequencies = arrays["frequencies"].ravel() * factor
-        fitted.embedding_ = (
+        fitted.periodic_features_ = (
             columns,
             frequencies,
             arrays["phases"].ravel() - center * frequencies,
@@ -328,7 +328,7 @@ class MLPModel(AdamModel):
 
     def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
         X = _flatten(X)
-        columns, frequencies, phases = getattr(self, "embedding_", ((), (), ()))
+        columns, frequencies, phases = getattr(self, "periodic_features_", ((), (), ()))
         if X.shape[1] != (n_values := len(self.coefs_[0]) - len(columns)):
             raise ValueError(
                 f"Each row of X has {X.shape[1]} values, but the network was trained on "
@@ -354,7 +354,7 @@ class MLPModel(AdamModel):
             for arrays in (self.coefs_, self.intercepts_)
         )
 
-        columns, *waves = getattr(self, "embedding_", [None])
+        columns, *waves = getattr(self, "periodic_features_", [None])
         waves = [to_tensor(array, like.dtype, like.device) for array in waves]
 
         def scores(X: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Weighted feature statistics, and the units in which weights are penalised."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._inputs.features import Matrix, dense
-from .._tensors import row_blocks, to_tensor
+from .._tensors import row_blocks, spread_sample, to_tensor
 
 _MOSTLY_ZERO = 0.25
 _SAME_SCALE = 10.0
@@ -40,10 +39,10 @@ def feature_moments(X: Matrix, weight: NDArray[np.float64]) -> Moments:
     # Most of a variance can only come from a few rows if a value lies far out.
     suspects = np.flatnonzero((density > 0.5) & (_reach(X, mean) > _FAR * std))
     if len(suspects):
-        step = math.ceil(X.shape[0] * len(suspects) / _VALUES_TO_SCREEN)
-        for j, column in zip(suspects, dense(X[::step, suspects]).T, strict=True):
+        rows = spread_sample(X.shape[0], _VALUES_TO_SCREEN // len(suspects))
+        for j, column in zip(suspects, dense(X[np.ix_(rows, suspects)]).T, strict=True):
             mean[j], std[j] = _without_outliers(
-                column.astype(np.float64), share[::step], mean[j], std[j]
+                column.astype(np.float64), share[rows], mean[j], std[j]
             )
     std[std <= 1e-12 * np.abs(mean)] = 0
     return Moments(mean, std, density)

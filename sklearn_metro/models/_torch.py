@@ -162,7 +162,7 @@ class TorchModel(_UsersModule, AdamModel):
         self.mixed_precision = mixed_precision
         self.collate_fn = collate_fn
 
-    def _migrate(self, saved: int) -> None:
+    def _migrate_from_format_1(self) -> None:
         self.collate_fn = None
         if hasattr(self, "module_"):
             self._input_names_ = None

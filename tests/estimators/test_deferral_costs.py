@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from sklearn_metro import TwoStageDeferral
-from sklearn_metro.decoding import route
+from sklearn_metro.decoding import predict_through
 from sklearn_metro.metrics import deferral_scorer
 from tests.deferral_data import noisy, specialists
 
@@ -48,10 +48,9 @@ def test_a_row_is_passed_on_where_its_amount_makes_that_pay(system):
 def test_a_large_case_outranks_a_more_doubtful_small_one(system):
     rows, amounts = np.array([[0.0, 0, 0], [0.6, 0, 0]]), [100, 10_000]
     assert system.route(rows, costs=amounts).tolist() == [1, 1]
-    assert route(make_pipeline(system), rows, capacity=1, costs=amounts).tolist() == [
-        0,
-        1,
-    ]
+    pipeline = make_pipeline(system)
+    actions = predict_through(pipeline, rows, "assign", capacity=1, costs=amounts)
+    assert actions.tolist() == [0, 1]
 
 
 def test_a_budget_goes_to_the_large_cases(system):

@@ -431,7 +431,7 @@ def regional_log(n_samples, border):
     return X, y, np.where(is_right, y, 1 - y)[:, None].astype(float), at_home
 
 
-@pytest.mark.filterwarnings("ignore:The router sends")
+@pytest.mark.filterwarnings("ignore:This system sends")
 @pytest.mark.parametrize("border", [[0, 1, 0], [0, 1, 1]])
 def test_an_expert_is_not_trusted_where_never_asked(border):
     X, y, answers, at_home = regional_log(8000, border)

@@ -16,8 +16,8 @@ from sklearn_metro import METROClassifier, MMOClassifier
 from sklearn_metro._fitting import class_calibration
 from sklearn_metro.metrics import CostMatrix, RecallAtPrecision
 from sklearn_metro.models import MLPModel
+from tests.cases import brief
 from tests.data import known_classes, known_labels, matching_folds
-from tests.production.cases import brief
 
 MODELS = {
     "linear": None,

@@ -16,8 +16,8 @@ import sklearn_metro as sm
 from sklearn_metro import METROClassifier, MMOClassifier
 from sklearn_metro.metrics import RecallAtFPR
 from sklearn_metro.models import LinearModel, MLPModel
+from tests.cases import brief
 from tests.data import imbalanced, multilabel
-from tests.production.cases import brief
 
 X, y = imbalanced(600)
 TREE = DecisionTreeClassifier(min_samples_leaf=10)

@@ -205,6 +205,7 @@ def test_to_and_from_costs_for_each_row(for_f1):
     retuned = for_f1.retune("savings")
     assert np.mean(retuned.predict(X, costs=costs) == pays) > 0.97
     assert not hasattr(retuned, "held_out_score_")
+    assert not hasattr(retuned, "coef_")
     with pytest.raises(ValueError, match="needs each row's costs"):
         retuned.predict(X)
     assert_array_equal(retuned.retune("f2").predict(X), for_f1.retune("f2").predict(X))

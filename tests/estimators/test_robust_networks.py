@@ -61,7 +61,7 @@ def cycle(**params):
     return MLPModel(8, cycle_epochs=10, batch_size=60, learning_rate=0.05, **params)
 
 
-@pytest.mark.parametrize("params", [{}, {"embedding_size": 2, "mixed_precision": True}])
+@pytest.mark.parametrize("params", [{}, {"n_frequencies": 2, "mixed_precision": True}])
 def test_each_network_of_a_cycle_ignores_the_brittle_feature(params):
     robust, plain = (
         quick(cycle(**params), epsilon=e, cv=2).fit(*brittle()) for e in (0.1, 0)

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_metro import SequentialDeferral, TwoStageDeferral
-from sklearn_metro.decoding import route
+from sklearn_metro.decoding import predict_through, route
 from sklearn_metro.metrics import deferral_scorer
 from sklearn_metro.models import AutoModel
 from tests.deferral_data import cascade, crowd, run_live, tickets
@@ -88,7 +88,7 @@ def test_answers_and_confidences_are_routed_through_a_search(system, scoring):
         assert search.fit(X, Y, **LOG).score(X, Y, **LOG) == system.score(X, Y, **LOG)
     assert search.best_score_ > 0.75
     first = {key: values * [1, np.nan] for key, values in LOG.items()}
-    assert set(route(search, X, **first)) == {0, 2}
+    assert set(predict_through(search, X, "route", **first)) == {0, 2}
 
 
 def test_the_scorer_counts_rows_on_which_nobody_is_asked():
@@ -142,7 +142,6 @@ def test_bad_fits_name_their_cause(change, cause):
 
 def test_bad_questions_name_their_cause(system):
     plain = SequentialDeferral(cv=2).fit(X, Y, expert_predictions=ANSWERS)
-    once = TwoStageDeferral(cv=2).fit(X, Y, expert_predictions=ANSWERS)
     for call, cause in [
         (lambda: system.predict(X), "expert_predictions, but none arrived"),
         (
@@ -156,7 +155,6 @@ def test_bad_questions_name_their_cause(system):
             lambda: route(system, X, capacity=3),
             "SequentialDeferral.route takes no capacity",
         ),
-        (lambda: route(once, X, **LOG), "TwoStageDeferral.route takes no expert_"),
     ]:
         with pytest.raises((TypeError, ValueError), match=cause):
             call()

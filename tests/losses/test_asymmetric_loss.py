@@ -9,15 +9,21 @@ from sklearn_metro.losses import asymmetric_loss
 from tests.losses.test_multilabel_losses import random_batch
 
 
-@pytest.mark.parametrize(("exponent", "margin"), [(4, 0.05), (0.5, 0.3), (2, 0)])
-def test_values_and_slopes_are_those_of_the_formula(exponent, margin):
+@pytest.mark.parametrize(
+    ("exponent", "probability_margin"), [(4, 0.05), (0.5, 0.3), (2, 0)]
+)
+def test_values_and_slopes_are_those_of_the_formula(exponent, probability_margin):
     def by_hand(score, is_on):
         p = 1 / (1 + math.exp(-score))
-        q = max(p - margin, 0)
+        q = max(p - probability_margin, 0)
         return -math.log(p) if is_on else -(q**exponent) * math.log(1 - q)
 
     def loss(scores):
-        options = {"exponent": exponent, "margin": margin, "reduction": "none"}
+        options = {
+            "exponent": exponent,
+            "probability_margin": probability_margin,
+            "reduction": "none",
+        }
         return asymmetric_loss(scores, y, **options)
 
     scores, y = random_batch(6, 4)
@@ -33,13 +39,13 @@ def test_it_extends_cross_entropy_with_soft_targets_and_a_mask():
     scores, y = 100 * scores, scores.detach().flip(0).sigmoid()
     given = scores.where(known, torch.nan), y.where(known, torch.nan)
     assert_close(
-        asymmetric_loss(*given, exponent=0, margin=0, mask=known),
+        asymmetric_loss(*given, exponent=0, probability_margin=0, mask=known),
         binary_cross_entropy_with_logits(scores, y, known.double()),
     )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
-@pytest.mark.parametrize("options", [{}, {"margin": 0}, {"exponent": 0.01}])
+@pytest.mark.parametrize("options", [{}, {"probability_margin": 0}, {"exponent": 0.01}])
 def test_extreme_scores_have_finite_slopes(dtype, options):
     scores = torch.tensor([-1e4, -90, 90, 1e4] * 2, dtype=dtype, requires_grad=True)
     value = asymmetric_loss(scores, torch.arange(8) < 4, **options)
@@ -51,7 +57,7 @@ def test_extreme_scores_have_finite_slopes(dtype, options):
     ("options", "cause"),
     [
         ({"exponent": -1}, "exponent"),
-        ({"margin": 1}, "margin"),
+        ({"probability_margin": 1}, "probability_margin"),
         ({"y": [[0, 1]]}, "y must be a torch tensor"),
         ({"y": torch.tensor([[0, -100]])}, "pass a mask"),
     ],

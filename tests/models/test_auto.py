@@ -73,11 +73,8 @@ def test_the_history_shows_each_family_and_a_useless_one_is_dropped():
     assert history["score"][0] < 0.5 < history["score"][1:].min()
     assert (history["seconds"] > 0).all()
     assert model.history_["log_loss"].argmax() == 0
-    kept = [
-        name for name, weight in zip(names, history["weight"], strict=False) if weight
-    ]
-    assert "linear" not in kept
-    assert list(model.families_) == kept
+    assert history["weight"][0] == 0
+    assert len(model._stack_["families"]) == np.count_nonzero(history["weight"][:-1])
 
 
 def test_the_display_names_the_families():
@@ -213,7 +210,7 @@ def test_a_floor_is_certified_on_one_split():
     metric = RecallAtPrecision(0.9, confidence=0.9)
     classifier = METROClassifier(AutoModel(["extra_trees"]), metric=metric).fit(X, y)
     assert classifier.constraint_met_
-    assert len(classifier.estimator_.families_["extra_trees"]) == 1
+    assert len(classifier.estimator_._stack_["families"][0]["members"]) == 1
     assert classifier.score(*rings(seed=1)) > 0.9
 
 

@@ -9,11 +9,16 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn import config_context
 from sklearn.model_selection import TimeSeriesSplit
+from sklearn.preprocessing import OneHotEncoder, TargetEncoder
 
 from sklearn_metro import METROClassifier
+from sklearn_metro._fitting import stack_weights
 from sklearn_metro.models import AutoModel
+from sklearn_metro.models._auto import _table, _trees
 from sklearn_metro.models._auto._table import TableEncoder
+from tests.cases import named_in_pickle
 
 
 def columns(n_rows=300):
@@ -130,7 +135,7 @@ def test_a_column_that_cannot_be_used_is_named(values, cause):
 
 
 @pytest.mark.parametrize(
-    "change", [{"amount": "1.5"}, {"shop": 3}, {"opened": "2024-01-01"}]
+    "change", [{"amount": "1.5"}, {"shop": 3}, {"opened": "2024-01-01"}, {"wait": 3600}]
 )
 def test_a_column_that_has_changed_its_kind_is_named(change):
     with pytest.raises(ValueError, match=f"{next(iter(change))}.*in training"):
@@ -211,3 +216,52 @@ def test_a_late_number_among_strings_and_a_lazy_frame_are_named():
         small().fit(pd.DataFrame({"shop": ["a"] * 299 + [3]}), y)
     with pytest.raises(TypeError, match="LazyFrame"):
         small().fit(pl.LazyFrame({"x": y}), y)
+
+
+def test_a_column_that_alternates_survives_the_sampling_of_rows(monkeypatch):
+    monkeypatch.setattr(_table, "_ROWS_TO_LEARN_ON", 200)
+    monkeypatch.setattr(stack_weights, "_AMPLE_SCORES", 200)
+    X = pd.DataFrame({"side": np.arange(300) % 2})
+    assert small("linear").fit(X, X["side"]).score(X, X["side"]) == 1
+
+
+def test_neighbors_learn_from_rows_that_repeat():
+    X = np.random.default_rng(0).integers(2, size=(600, 3))
+    assert small("neighbors").fit(X, X[:, 0]).score(X, X[:, 0]) == 1
+
+
+def test_levels_are_one_hot_as_in_scikit_learn():
+    rng = np.random.default_rng(0)
+    codes = {"many": rng.zipf(1.3, 9000) % 200, "few": rng.integers(3, size=9000)}
+    codes["many"][codes["many"] > 40] = 0
+    codes["many"][:6] = 300, 300, 301, 302, 302, 302
+    X = pd.DataFrame(codes).astype(str)
+    new = pd.concat([X, pd.DataFrame({"many": ["?"], "few": ["?"]})])
+    peer = OneHotEncoder(handle_unknown="infrequent_if_exist", min_frequency=5).fit(X)
+    encoder = TableEncoder(X, np.ones(9000))
+    assert_allclose(encoder.numbers(encoder.cells(new)), peer.transform(new).toarray())
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_trees_read_the_mean_targets_of_scikit_learn(n_classes):
+    rng = np.random.default_rng(0)
+    codes, y = (
+        2 * rng.integers((4, 9), size=(200, 2)),
+        rng.integers(n_classes, size=200),
+    )
+    peer, trees = TargetEncoder().fit(codes, y), _trees.Boosting(2)
+    trees.levels_ = _trees._with_means(list(map(_trees._common_codes, codes.T)), peer)
+    new = rng.integers(-1, 25, size=(200, 2))
+    assert_allclose(trees._features(new)[:, 2:], peer.transform(new), rtol=1e-6)
+
+
+def test_frames_as_the_output_of_transformers_change_nothing():
+    with config_context(transform_output="pandas"):
+        found = classifier().fit(FRAME, Y).decision_function(FRAME)
+    assert_allclose(found, fitted().decision_function(FRAME))
+
+
+def test_a_saved_stack_holds_no_model_of_scikit_learn():
+    families = "auto", "kernel_ridge", "neighbors"
+    named = named_in_pickle(small(*families).fit(FRAME, Y))
+    assert {package for package, _ in named} <= {"numpy", "scipy", "sklearn_metro"}

@@ -27,15 +27,13 @@ def cross_fit(model, X, Y):
 
 
 @pytest.mark.parametrize(
-    ("container", "embedding_size"),
+    ("container", "n_frequencies"),
     [(np.asarray, 0), (np.asarray, 3), (sparse.csr_array, 0)],
 )
-def test_each_exported_network_gives_its_held_out_scores(container, embedding_size):
+def test_each_exported_network_gives_its_held_out_scores(container, n_frequencies):
     X, Y = multilabel()
     X = container(10 * X + [100, 0, 0, 0, 0])
-    fit = cross_fit(
-        MLPModel((8, 6), cycle_epochs=2, embedding_size=embedding_size), X, Y
-    )
+    fit = cross_fit(MLPModel((8, 6), cycle_epochs=2, n_frequencies=n_frequencies), X, Y)
     members = fit.fold_mean().members
     for model, fold, state in zip(members, fit.fitter.folds, fit.states, strict=True):
         expected = model.decision_function(X[fold.test])
@@ -65,7 +63,7 @@ def test_cosines_follow_a_wave():
     y = np.sin(12 * X[:, 0]) > 0.3
     plain, embedded = (
         SurrogateClassifier(
-            MLPModel(32, cycle_epochs=15, embedding_size=size, learning_rate=0.03),
+            MLPModel(32, cycle_epochs=15, n_frequencies=size, learning_rate=0.03),
             cv=0.2,
         )
         .fit(X[:800], y[:800])
@@ -107,11 +105,11 @@ def pair_up(X):
     [
         (PreferenceRanker(MLPModel(cycle_epochs=5)), pair_up, "need a cycle"),
         (
-            METROClassifier(MLPModel(embedding_size=2, cycle_epochs=None)),
+            METROClassifier(MLPModel(n_frequencies=2, cycle_epochs=None)),
             np.asarray,
             "need a cycle",
         ),
-        (METROClassifier(MLPModel(embedding_size=2)), sparse.csr_array, "dense X"),
+        (METROClassifier(MLPModel(n_frequencies=2)), sparse.csr_array, "dense X"),
         (
             METROClassifier(MLPModel(cycle_epochs=9, learning_rate=1e9)),
             np.asarray,

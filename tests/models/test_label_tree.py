@@ -41,7 +41,7 @@ ESTIMATORS = [MacroAtKClassifier, MMOClassifier, ExampleFClassifier]
 
 def grown(X=X, Y=Y, sample_weight=None, cv=ALL_ROWS, estimator=(), **params):
     """Return a fitted model; by default one tree of all rows, with a leaf for a topic."""
-    model = LabelTreeModel(**{"leaf_size": 8} | params)
+    model = LabelTreeModel(**{"max_leaf_size": 8} | params)
     classifier = MacroAtKClassifier(model, metric="recall", cv=cv, **dict(estimator))
     return classifier.fit(X, Y, sample_weight).estimator_
 
@@ -83,7 +83,9 @@ def test_a_probability_is_the_product_of_regressions_along_the_path(is_text):
         rows, new = (100 + values * [1, 10, 100, 1, 1] for values in (rows, new))
         scaler = StandardScaler().fit(rows)
         scaled, scaled_new = (scaler.transform(a) / 5**0.5 for a in (rows, new))
-    model = grown(rows, labels, leaf_size=8 if is_text else 3, min_weight=0, tol=1e-7)
+    model = grown(
+        rows, labels, max_leaf_size=8 if is_text else 3, prune_threshold=0, tol=1e-7
+    )
     (leaves,), found = model.leaves_, probabilities(model, new)
     assert leaves.max() == 3
     for j in range(0, labels.shape[1], 3):
@@ -98,9 +100,9 @@ def test_a_probability_is_the_product_of_regressions_along_the_path(is_text):
 
 def test_the_folds_trees_are_averaged():
     halves = np.arange(150), np.arange(150, 300)
-    both = probabilities(grown(cv=[halves, halves[::-1]], leaf_size=32))
+    both = probabilities(grown(cv=[halves, halves[::-1]], max_leaf_size=32))
     each = [
-        probabilities(grown(cv=[(rows, np.arange(300))], leaf_size=32))
+        probabilities(grown(cv=[(rows, np.arange(300))], max_leaf_size=32))
         for rows in halves
     ]
     # A single fold that slights some rows is refitted on all of them.
@@ -119,21 +121,25 @@ def test_the_leaves_are_the_topics():
 
 
 @pytest.mark.parametrize("n_labels", [1, 2, 5, 6, 26, 125, 126, 400])
-@pytest.mark.parametrize(("leaf_size", "n_children"), [(2, 2), (5, 5), (64, 3)])
-def test_a_tree_is_balanced_and_as_shallow_as_allowed(n_labels, leaf_size, n_children):
+@pytest.mark.parametrize(("max_leaf_size", "max_children"), [(2, 2), (5, 5), (64, 3)])
+def test_a_tree_is_balanced_and_as_shallow_as_allowed(
+    n_labels, max_leaf_size, max_children
+):
     rng = np.random.default_rng(0)
     labels = sparse.csc_array(rng.random((30, n_labels)) < 0.05)
     rows = rng.normal(size=(30, 4)).astype(np.float32)
-    *inner, leaves = cluster_labels(rows, labels, np.ones(30), leaf_size, n_children, 0)
+    *inner, leaves = cluster_labels(
+        rows, labels, np.ones(30), max_leaf_size, max_children, 0
+    )
     assert_array_equal(np.sort(np.concatenate(leaves)), np.arange(n_labels))
     sizes = list(map(len, leaves))
-    assert max(sizes) <= min(leaf_size, min(sizes) + 1)
-    assert all(len(node) <= n_children for level in inner for node in level)
-    assert not inner or leaf_size * n_children ** (len(inner) - 1) < n_labels
+    assert max(sizes) <= min(max_leaf_size, min(sizes) + 1)
+    assert all(len(node) <= max_children for level in inner for node in level)
+    assert not inner or max_leaf_size * max_children ** (len(inner) - 1) < n_labels
 
 
 def test_the_beam_finds_the_most_probable_labels():
-    model = grown(leaf_size=4, n_children=3, beam_width=100)
+    model = grown(max_leaf_size=4, max_children=3, beam_width=100)
     exact = model.decision_function(NEW)
     best = np.sort(np.argsort(-exact, axis=1, kind="stable")[:, :3])
     scores, labels = model._best_scores(NEW, 3)
@@ -150,7 +156,9 @@ def test_held_out_labels_have_no_say_in_their_tree():
     cv, other = [(np.arange(200), np.arange(200, 300))], Y.toarray()
     other[200:] = np.roll(other[200:], 11, axis=1)
     first, second = (
-        MMOClassifier(LabelTreeModel(leaf_size=4), cv=cv, refit=False).fit(X, labels)
+        MMOClassifier(LabelTreeModel(max_leaf_size=4), cv=cv, refit=False).fit(
+            X, labels
+        )
         for labels in (Y, other)
     )
     assert_array_equal(
@@ -159,8 +167,10 @@ def test_held_out_labels_have_no_say_in_their_tree():
 
 
 def test_pruning_keeps_few_weights_and_the_mean_score():
-    whole, pruned = (grown(leaf_size=32, min_weight=least) for least in (0, 0.3))
-    assert pruned.n_weights_ < whole.n_weights_ / 3
+    whole, pruned = (
+        grown(max_leaf_size=32, prune_threshold=least) for least in (0, 0.3)
+    )
+    assert pruned.n_nonzero_coefs_ < whole.n_nonzero_coefs_ / 3
     means = [model.decision_function(X).mean(axis=0) for model in (whole, pruned)]
     assert_allclose(*means, atol=1e-3)
 
@@ -180,7 +190,7 @@ def test_the_form_and_the_scale_of_text_do_not_matter():
 def test_weights_count_as_repeated_rows():
     repeats = np.arange(300) % 3
     rows = np.arange(300).repeat(repeats)
-    exact = {"leaf_size": 8, "tol": 1e-7, "min_weight": 0}
+    exact = {"max_leaf_size": 8, "tol": 1e-7, "prune_threshold": 0}
     weighted = grown(sample_weight=repeats, **exact)
     repeated = grown(X[rows], Y[rows], cv=in_sample(rows), **exact)
     assert_allclose(probabilities(weighted), probabilities(repeated), atol=0.01)
@@ -188,14 +198,14 @@ def test_weights_count_as_repeated_rows():
 
 @pytest.mark.parametrize("Estimator", ESTIMATORS)
 def test_it_is_as_good_as_one_model_for_each_label(Estimator):
-    tree = Estimator(LabelTreeModel(leaf_size=8)).fit(X, Y)
+    tree = Estimator(LabelTreeModel(max_leaf_size=8)).fit(X, Y)
     assert tree.score(NEW, TRUTH) > Estimator().fit(X, Y).score(NEW, TRUTH) - 0.03
 
 
 @pytest.mark.parametrize("Estimator", ESTIMATORS)
 def test_a_prediction_depends_on_the_row_alone(Estimator, monkeypatch):
     rows, labels = topics(400, n_topics=16)
-    fitted = Estimator(LabelTreeModel(leaf_size=32), cv=2).fit(rows, labels)
+    fitted = Estimator(LabelTreeModel(max_leaf_size=32), cv=2).fit(rows, labels)
     expected = fitted.predict_marginals(rows[:30]).toarray()
     for saved in (through_pickle(fitted), through_skops(fitted)):
         assert_array_equal(saved.predict_marginals(rows[:30]).toarray(), expected)
@@ -213,7 +223,7 @@ def test_labels_and_rows_that_say_nothing(Estimator, features):
         "empty rows": sparse.csr_array(X * (Y[:, :8].sum(1) == 0)[:, None]),
         "constant": np.ones((300, 3)),
     }[features]
-    fitted = Estimator(LabelTreeModel(leaf_size=8), cv=2).fit(rows, labels)
+    fitted = Estimator(LabelTreeModel(max_leaf_size=8), cv=2).fit(rows, labels)
     marginals = fitted.predict_marginals(rows)
     assert_array_equal(marginals[:, 32:], labels[:, 32:])
     assert_array_equal(fitted.predict(rows)[:, 32:-1], 0)
@@ -222,17 +232,19 @@ def test_labels_and_rows_that_say_nothing(Estimator, features):
 
 def test_one_class_for_each_row():
     y = np.array(list("abcd"))[Y.argmax(axis=1) // 8]
-    fitted = MacroAtKClassifier(LabelTreeModel(leaf_size=2)).fit(X, y)
+    fitted = MacroAtKClassifier(LabelTreeModel(max_leaf_size=2)).fit(X, y)
     assert (fitted.predict(X) == y).mean() > 0.95
 
 
 def test_a_search_reaches_its_parameters():
     search = GridSearchCV(
         MMOClassifier(LabelTreeModel(), cv=2),
-        {"estimator__min_weight": [99, 0.1]},
+        {"estimator__prune_threshold": [99, 0.1]},
         cv=2,
     )
-    assert search.fit(X, Y.toarray()).best_params_ == {"estimator__min_weight": 0.1}
+    assert search.fit(X, Y.toarray()).best_params_ == {
+        "estimator__prune_threshold": 0.1
+    }
 
 
 @pytest.mark.parametrize(
@@ -265,7 +277,7 @@ def test_workers_grow_the_same_trees(backend, request):
 @pytest.mark.parametrize("Estimator", ESTIMATORS)
 def test_a_device_decides_nearly_as_the_cpu(Estimator, profile):
     rows, labels = topics(150, n_topics=2)
-    estimator = Estimator(LabelTreeModel(leaf_size=8), cv=2)
+    estimator = Estimator(LabelTreeModel(max_leaf_size=8), cv=2)
     with fake_device(profile) as traffic:
         found = (
             clone(estimator).set_params(device=DEVICE).fit(rows, labels).predict(rows)
@@ -291,7 +303,7 @@ TREE, CLASSES = LabelTreeModel(), Y.argmax(axis=1) // 8
         (MMOClassifier(TREE, search="grid"), Y, "leaves the costs to the decision"),
         (MMOClassifier(TREE, tune_threshold=False), Y, "tunes the threshold"),
         (ExampleFClassifier(TREE, method="surrogate"), Y, "each row's best labels"),
-        (MacroAtKClassifier(LabelTreeModel(leaf_size=1)), Y, "leaf_size"),
+        (MacroAtKClassifier(LabelTreeModel(max_leaf_size=1)), Y, "max_leaf_size"),
     ],
 )
 def test_what_it_cannot_do_is_refused(estimator, y, cause):
@@ -337,12 +349,14 @@ def test_a_strong_penalty_or_a_heavy_row_does_not_stop_the_nodes_early(settings)
     def precision(model):
         return TRUTH[np.arange(200), probabilities(model).argmax(axis=1)].mean()
 
-    exact = grown(**settings, tol=1e-5, min_weight=0)
+    exact = grown(**settings, tol=1e-5, prune_threshold=0)
     assert precision(grown(**settings)) > precision(exact) - 0.05
 
 
 def test_a_row_of_weight_zero_is_absent():
     rows, labels = (sparse.vstack([part[:1], part], "csr") for part in (X, Y))
     weight = np.r_[0, np.ones(X.shape[0])]
-    padded = grown(rows, labels, weight, cv=2, leaf_size=3)
-    assert_array_equal(probabilities(padded), probabilities(grown(cv=2, leaf_size=3)))
+    padded = grown(rows, labels, weight, cv=2, max_leaf_size=3)
+    assert_array_equal(
+        probabilities(padded), probabilities(grown(cv=2, max_leaf_size=3))
+    )

@@ -15,9 +15,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, TargetEnco
 
 import sklearn_metro as sm
 from sklearn_metro.models import LinearModel, MLPModel
+from tests.cases import brief, outputs, problem, with_experts
 from tests.data import imbalanced
 from tests.deferral_data import specialists
-from tests.production.cases import brief, finest, problem
 
 X, y = imbalanced(400)
 
@@ -30,20 +30,20 @@ X, y = imbalanced(400)
         sm.MMOClassifier,
         sm.ExampleFClassifier,
         sm.MacroAtKClassifier,
-        sm.TwoStageDeferral,
+        with_experts(sm.TwoStageDeferral),
         sm.SurrogateClassifier,
     ],
 )
 def test_a_step_that_loses_nothing_changes_hardly_any_decision(Estimator, cv):
-    rows, target, extra = problem(Estimator)
+    rows, target = problem(Estimator)
     inside = make_pipeline(FunctionTransformer(np.negative), LinearModel(alpha=0.01))
     piped, bare = (
-        Estimator(model, cv=cv).fit(rows, target, **extra)
+        Estimator(model, cv=cv).fit(rows, target)
         for model in (inside, LinearModel(alpha=0.01))
     )
-    assert np.mean(piped.predict(rows, **extra) == bare.predict(rows, **extra)) > 0.93
+    assert np.mean(piped.predict(rows) == bare.predict(rows)) > 0.93
     assert_allclose(
-        finest(pickle.loads(pickle.dumps(piped)), rows), finest(piped, rows)
+        outputs(pickle.loads(pickle.dumps(piped)), rows), outputs(piped, rows)
     )
 
 

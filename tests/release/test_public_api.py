@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.production.cases import every_case, fit
+from tests.cases import every_case, fit
 from tests.release.listing import MODULES, documented_attributes, public_api, recorded
 
 
@@ -26,7 +26,7 @@ def test_nothing_becomes_public_unnoticed():
 def test_every_public_fitted_attribute_is_documented(Estimator, params):
     estimator, _ = fit(Estimator, params)
     fitted = {name for name in vars(estimator) if re.fullmatch(r"[a-z].*_", name)}
-    assert fitted <= set(documented_attributes(Estimator))
+    assert fitted <= set(documented_attributes(type(estimator)))
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)

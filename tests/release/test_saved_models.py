@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 import sklearn_metro
 from sklearn_metro import _saving
-from tests.production.cases import brief
+from tests.cases import brief
 from tests.release.saving import FOLDER, load, score_of, value_of
 
 # Some files hold a FrozenEstimator, which scikit-learn marks with its own version.

@@ -9,7 +9,7 @@ from scipy.special import logit, softmax
 from sklearn.utils.validation import check_is_fitted
 
 from ..._compat import safe_indexing
-from ..._fitting.class_calibration import ClassCalibration, calibrate_classes
+from ..._fitting.class_calibration import calibrate_classes
 from ..._fitting.cross_fit import CrossFitter
 from ..._fitting.out_of_fold import export
 from ..._fitting.path import tune_penalty
@@ -23,6 +23,7 @@ from ..._tensors import CPU, to_numpy
 from ...losses._comp_sum import CompSum
 from ...models._base import Blend
 from ...models._blends import blend_scores, is_ours
+from ...models._class_calibration import ClassCalibration
 from ...models._objectives import RowObjective
 
 # With more classes, their probabilities would outnumber the confidence proper.

@@ -10,7 +10,6 @@ from scipy.special import expit
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from ..._fitting.class_calibration import ClassCalibration
 from ..._fitting.cross_fit import CrossFit, CrossFitter
 from ..._fitting.out_of_fold import export
 from ..._fitting.path import tune_briefly
@@ -22,6 +21,7 @@ from ..._inputs.weights import as_row_counts
 from ..._tensors import CPU, to_numpy, to_tensor
 from ...models import LinearModel
 from ...models._blends import blend_scores
+from ...models._class_calibration import ClassCalibration
 from ...models._objectives import RowObjective, Task
 from .first_stage import Prediction, calibrated
 from .pooling import Table

@@ -73,7 +73,7 @@ def warn_beyond_the_log(strays: NDArray[np.bool_], weight: Table, advice: str) -
     share = np.average(strays.any(axis=1), weights=weight)
     if share > _STRAYING:
         warn(
-            f"The router sends {share:.0%} of the rows to an expert whose answers were "
+            f"This system sends {share:.0%} of the rows to an expert whose answers were "
             "never logged on such rows, above all to expert "
             f"{(weight @ strays).argmax() + 1}. {advice}"
         )

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ..._fitting.class_calibration import ClassCalibration
 from ..._fitting.selection import Gain
 from ..._inputs.actions import Prices
 from ..._inputs.row_costs import RowCosts
 from ..._tensors import row_blocks
 from ...decoding._routing import Gains, best_actions
+from ...models._class_calibration import ClassCalibration
 from .first_stage import Prediction, calibrated
 from .log import Log, cost_if_wrong, fit_by_fold
 from .pooling import Table
@@ -24,7 +24,7 @@ from .skills import Cases, Skills, fit_skills
 _BLOCK_VALUES = 2**18
 
 
-class Rule(NamedTuple):
+class ConfidenceRule(NamedTuple):
     """The first stage's calibration, the experts' skills, and what their errors add."""
 
     calibration: ClassCalibration
@@ -53,14 +53,14 @@ class Rule(NamedTuple):
         return prices.with_abstention(gains, own - prices.abstain_cost)
 
 
-def fit_rule(log: Log, prices: Prices) -> tuple[Rule, Gains]:
+def fit_rule(log: Log, prices: Prices) -> tuple[ConfidenceRule, Gains]:
     """Return the rule, and its gains on the held-out rows."""
     cases, answers = log.cases(), log.expert_answers
     regret = cost_if_wrong(log, prices.error_cost) - prices.error_cost.diagonal()
 
-    def fit_on(counts: Table) -> Rule:
+    def fit_on(counts: Table) -> ConfidenceRule:
         skills = fit_skills(cases, log.truth, answers, counts)
-        return Rule(log.calibration, skills, regret)
+        return ConfidenceRule(log.calibration, skills, regret)
 
     gains = np.zeros(prices.with_abstention(cases.specialities, 0).shape)
     for each, rows in fit_by_fold(fit_on, log):

@@ -16,7 +16,7 @@ from .log import Log, errors_and_costs
 from .price import Referrals
 from .region import unlogged_regions, warn_beyond_the_log
 from .router import Router, RouterSearch
-from .rule import Rule, fit_rule, router_weight
+from .rule import ConfidenceRule, fit_rule, router_weight
 
 _ADVICE = (
     "report_ counts those answers as guesses. Log some answers there, mark the rows with "
@@ -28,7 +28,7 @@ _ADVICE = (
 class Anchor(NamedTuple):
     """The rule, the router's weight beside it, and whether the rows come with costs."""
 
-    rule: Rule
+    rule: ConfidenceRule
     router_weight: float
     needs_costs: bool
 

@@ -51,12 +51,12 @@ class Skills(NamedTuple):
     """A row of coefficients for each expert, and the mean of the first stage's terms."""
 
     coef: Table
-    centre: Table
+    center: Table
 
     def log_odds(self, cases: Cases, classes: Codes) -> Table:
         """Return the log-odds as (rows, experts, classes), if each class were true."""
         speciality, slopes, by_class = np.split(self.coef.T, [1, len(_PRIORS)])
-        shared = by_class[classes] + (cases.terms(classes) - self.centre) @ slopes
+        shared = by_class[classes] + (cases.terms(classes) - self.center) @ slopes
         own = cases.specialities * speciality
         return np.asarray(shared.swapaxes(1, 2) + own[..., None])
 
@@ -69,7 +69,7 @@ class Design(NamedTuple):
     weight: Table
     right: NDArray[np.bool_]
     matrix: sparse.csr_array
-    centre: Table
+    center: Table
     priors: list[Prior]
 
     @classmethod
@@ -84,8 +84,8 @@ class Design(NamedTuple):
         tally = np.zeros((2, answers.shape[1], n_classes))
         np.add.at(tally, (right.astype(np.intp), experts, truth[rows]), weight)
         priors = _PRIORS + [_class_prior(*tally)] * n_classes
-        centre = np.append(weight @ terms[:, :-1] / (weight.sum() or 1), 0)
-        values = [cases.specialities[rows, experts], terms - centre, np.ones(len(rows))]
+        center = np.append(weight @ terms[:, :-1] / (weight.sum() or 1), 0)
+        values = [cases.specialities[rows, experts], terms - center, np.ones(len(rows))]
         columns = experts[:, None] * len(priors) + np.arange(len(_PRIORS) + 1)
         columns[:, -1] += truth[rows]
         starts = columns.shape[1] * np.arange(len(rows) + 1)
@@ -93,7 +93,7 @@ class Design(NamedTuple):
             (np.column_stack(values).ravel(), columns.ravel(), starts),
             (len(rows), answers.shape[1] * len(priors)),
         )
-        return cls(rows, experts, weight, right, matrix, centre, priors)
+        return cls(rows, experts, weight, right, matrix, center, priors)
 
     def gradient(self, residuals: Table) -> Table:
         """Turn derivatives by the answers' log-odds into those by the coefficients."""
@@ -136,4 +136,4 @@ def fit_skills(cases: Cases, truth: Codes, answers: Codes, counts: Table) -> Ski
         return design.weight @ log_expit(margins), design.gradient(residuals)
 
     coef = fit_pooled(log_likelihood, design.priors, design.curvature())
-    return Skills(coef, design.centre)
+    return Skills(coef, design.center)

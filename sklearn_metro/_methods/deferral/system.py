@@ -44,9 +44,11 @@ class System(NamedTuple):
         self, X: Any, row_costs: RowCosts | None, device: torch.device
     ) -> tuple[Codes, Gains]:
         """Return the model's answers, and each other action's gain before any price."""
+        has_weight = self.anchor is None or self.anchor.router_weight > 0
+        reads_features = has_weight and "all" in self.router.parts
 
         def of_block(X: Any, rows: slice) -> tuple[Codes, Gains]:
-            features = self.reader(X) if "all" in self.router.parts else None
+            features = self.reader(X) if reads_features else None
             costs = row_costs and row_costs.of_rows(rows)
             return self.gains_of(self.stage.predict(X, device), costs, features, device)
 

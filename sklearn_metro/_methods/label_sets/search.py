@@ -57,7 +57,7 @@ def _obstacle(name: str, metric: Metric, model: Model, n_labels: int) -> str | N
     if name != "independent" and not model._can.training:
         why = model._why_not("training")
         return f"it must train its own outputs, but {why}"
-    if name != "independent" and model._can.candidates:
+    if name != "independent" and model._can.top_labels:
         return (
             f"it needs all its outputs, but {model._name} gives each row's best labels"
         )

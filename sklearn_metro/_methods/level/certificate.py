@@ -12,7 +12,7 @@ from ..._fitting.bins import Bins
 from ..._fitting.cross_fit import CrossFitter
 from ..._inputs.folds import Rows, slights_rows
 from ..._inputs.weights import as_row_counts, look_like_sampling
-from ..._tensors import CPU, to_tensor
+from ..._tensors import CPU, spread_sample, to_tensor
 from ...decoding._operating_cut import Certificate, Evidence, certify, counts_above
 from ...decoding._threshold import all_cuts
 from ...metrics._operating import OperatingPoint, PrecisionAtBudget
@@ -134,7 +134,7 @@ def unflattered(
     Where training has flattered the rows, as on wide data, only those that tie with others
     keep their ``final`` scores, and the rest get their held-out ones.
     """
-    some, unseen = slice(None, None, len(final) // 2**17 + 1), held_out.scores[:, 0]
+    some, unseen = spread_sample(len(final), 2**17), held_out.scores[:, 0]
     positive, counts = held_out.codes[some], held_out.counts[some]
     sums = np.bincount(positive, (final[some] - unseen[some]) * counts, 2)
     gains = sums / np.bincount(positive, counts, 2).clip(min=1e-300)

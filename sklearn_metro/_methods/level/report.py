@@ -14,7 +14,7 @@ from ...decoding._tuners import ThresholdTuner
 from ...metrics._base import Metric
 from ...metrics._bootstrap import count_interval, row_batches, sum_interval
 from ...metrics._classes import ClassMetric
-from ...metrics._counts import Counts, as_matrix, label_counts
+from ...metrics._counts import Counts, confusion_matrices, label_counts
 from ...metrics._operating import OperatingPoint
 
 
@@ -132,5 +132,5 @@ def label_report(
         return value(Counts(*(cell @ times for cell in cells)), tuner.zero_division)
 
     return sum_report(
-        fitter, terms, statistic, lambda sums: as_matrix(counts(sums))[places]
+        fitter, terms, statistic, lambda sums: confusion_matrices(counts(sums))[places]
     )

@@ -33,7 +33,7 @@ STALE = (
 )
 
 
-class Rule(NamedTuple):
+class Retuned(NamedTuple):
     """What decides: ``slope * scores + shift``, through any ``costs`` of the decisions.
 
     ``constraint_met`` is None if there is no limit, or no telling.
@@ -72,7 +72,9 @@ def prior_factors(
     return np.asarray(shares / shares.sum() * totals.sum() / totals)
 
 
-def retune_rule(summary: Summary, goal: Goal, zero_division: float, seed: int) -> Rule:
+def retune_rule(
+    summary: Summary, goal: Goal, zero_division: float, seed: int
+) -> Retuned:
     """Return the best rule for a goal, in terms of the scores of the summary."""
     assert summary.bins is not None
     bins, slope, costs, met = summary.bins, 1.0, None, None
@@ -87,7 +89,7 @@ def retune_rule(summary: Summary, goal: Goal, zero_division: float, seed: int) -
     confusion = np.zeros((n_classes, n_classes))
     np.add.at(confusion, (bins.codes, decided), bins.counts)
     report = summary_report(summary, confusion, goal, zero_division, seed)
-    return Rule(slope, shift, report, costs, met)
+    return Retuned(slope, shift, report, costs, met)
 
 
 def summary_report(

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from ..._fitting.bins import Bins, bin_many_classes, bin_two_classes, thin_by_rank
-from ..._fitting.class_calibration import ClassCalibration, calibrate_classes
+from ..._fitting.class_calibration import calibrate_classes
 from ..._fitting.cross_fit import CrossFitter
 from ..._inputs.weights import as_row_counts
 from ..._tensors import to_numpy, to_tensor
 from ...decoding._threshold import all_cuts
 from ...models._base import Blend
+from ...models._class_calibration import ClassCalibration
 from ...models._objectives import Task
 from .certificate import certificate_doubts, final_scores, unflattered
 from .goal import Goal
@@ -48,21 +49,6 @@ class Summary(NamedTuple):
     slope: float = 1.0
     shift: Any = 0.0
 
-    def to_state(self) -> dict[str, Any]:
-        """Return plain values, so that a pickle names no private class."""
-        parts = {name: getattr(self, name) for name in _PARTS}
-        return self._asdict() | {
-            name: part and tuple(part) for name, part in parts.items()
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        """Undo :meth:`to_state`."""
-        parts = {
-            name: state[name] and kind(*state[name]) for name, kind in _PARTS.items()
-        }
-        return cls(**state | parts)
-
     def calibrated(self) -> Self:
         """Return the summary with a calibration, which is made from the bins if need be."""
         if self.calibration is not None or self.bins is None:
@@ -74,9 +60,6 @@ class Summary(NamedTuple):
         assert self.calibration is not None
         logits = self.calibration.logits((scores - self.shift) / self.slope)
         return np.asarray(log_softmax(logits + np.log(self.factors), axis=1))
-
-
-_PARTS: dict[str, Any] = {"bins": Bins, "final": Bins, "calibration": ClassCalibration}
 
 
 def summarize(

@@ -9,18 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._tensors import row_blocks, to_numpy, to_tensor
+from .._class_calibration import ClassCalibration
 
 # Beyond this place in a row, the labels count as equally far behind.
 _LAST_PLACE = 64
 
 
 class WeightedSum(NamedTuple):
-    """For one class a row: a weighted sum of the families' own calibrated scores.
+    """For one class a row: a weighted sum of the families' own calibrated scores."""
 
-    A family's calibration is a ``ClassCalibration``.
-    """
-
-    calibrations: list[Any]
+    calibrations: list[ClassCalibration]
     weights: NDArray[np.float64]
     biases: NDArray[np.float64]
 

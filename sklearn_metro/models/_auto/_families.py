@@ -16,11 +16,11 @@ from .._objectives import Task
 from .._resolve import resolve_model, unwrap_labels
 from .._tree._model import LabelTreeModel
 from .._wrapped._model import frozen_classes
-from ._kernel import KernelRidge
+from ._kernel import NystroemRidge
 from ._model import AutoModel
-from ._neighbours import Neighbours
-from ._table import TableEncoder, as_table
-from ._trees import Boosting, Forest
+from ._neighbors import Neighbors
+from ._table import TableEncoder, check_table
+from ._trees import Boosting, ExtraTrees
 
 _NAMES = ("linear", "boosting", "extra_trees", "network", "kernel_ridge", "neighbors")
 # Boosting grows a tree for each class, and each node of a forest holds every output.
@@ -49,7 +49,7 @@ def stack_or_tree(model: Model, X: Any, n_labels: int) -> Model:
     is_usual = isinstance(model, AutoModel) and model.families == "auto"
     if not is_usual or n_labels <= _MOST_STACKED:
         return model
-    X = as_table(from_torch(X, "X"))
+    X = check_table(from_torch(X, "X"))
     if sparse.issparse(X):
         is_plain = not np.isnan(X.tocsr().data).any()
     else:
@@ -115,14 +115,14 @@ def _built_in(name: str, encoder: TableEncoder, task: Task) -> Member:
             "matrix of labels, list a booster of your own, such as LGBMClassifier()."
         )
     if name in ("boosting", "extra_trees"):
-        kind = Boosting if name == "boosting" else Forest
+        kind = Boosting if name == "boosting" else ExtraTrees
         return Member(kind(len(encoder.levels)), "cells")
     if name == "linear":
         # A table has been scaled, and its rare levels must stay small.
         return Member(LinearModel(standardize="auto" if encoder.is_text else False))
     if name == "network":
         return Member(_network(encoder, len(task.weight)))
-    return Member(KernelRidge() if name == "kernel_ridge" else Neighbours())
+    return Member(NystroemRidge() if name == "kernel_ridge" else Neighbors())
 
 
 def _network(encoder: TableEncoder, n_rows: int) -> MLPModel:
@@ -137,5 +137,5 @@ def _network(encoder: TableEncoder, n_rows: int) -> MLPModel:
         batch_size=min(max(n_rows // 20, 32), 1024),
         cycle_epochs=n_epochs,
         dropout=0.15,
-        embedding_size=4 if encoder.n_numbers <= _MOST_EMBEDDED else 0,
+        n_frequencies=4 if encoder.n_numbers <= _MOST_EMBEDDED else 0,
     )

@@ -13,10 +13,10 @@ from torch.nn.functional import softplus
 from ..._inputs.features import dense
 from ..._inputs.folds import Rows
 from ..._inputs.weights import as_row_counts
-from ..._tensors import CPU, to_numpy, to_tensor, widest_float
+from ..._tensors import CPU, spread_sample, to_numpy, to_tensor, widest_float
 from .._base import Blend, Job
 from .._objectives import Task
-from ._averages import Family, FamilyTrainer, Fitted, Link, targets_of
+from ._family import Family, FamilyTrainer, Fitted, Link, targets_of
 from ._similarity import Landmarks
 
 _N_LANDMARKS = 2000
@@ -28,7 +28,7 @@ _JITTER, _LEAST_WIDTH, _LEAST_PENALTY = 1e-3, 0.05, 2e-6
 _SHARPNESS = 20
 
 
-class KernelRidge(Family):
+class NystroemRidge(Family):
     """Estimates each output's mean as ``exp(-gamma_ * distances) @ coef_ + intercept_``."""
 
     landmarks_: Landmarks
@@ -67,7 +67,7 @@ class KernelRidge(Family):
 class KernelTrainer(FamilyTrainer):
     """Solves each fold from sums over the rows, which are read in blocks."""
 
-    def __init__(self, model: KernelRidge, task: Task) -> None:
+    def __init__(self, model: NystroemRidge, task: Task) -> None:
         super().__init__(copy(model), task)
         self._device, self._weight = task.device or CPU, as_row_counts(task.weight)
 
@@ -156,7 +156,7 @@ class KernelTrainer(FamilyTrainer):
         return torch.cholesky_solve(sums[:, len(sums) :], torch.linalg.cholesky(gram))
 
     def _best_penalty(self, sums: Tensor, rows: Rows, targets: Any) -> float:
-        rows = rows[:: len(rows) // _N_LANDMARKS + 1]
+        rows = rows[spread_sample(len(rows), _N_LANDMARKS)]
         features = torch.cat([block for _, block in self._features(rows)])
         truth = to_tensor(dense(targets[rows]), torch.float32, self._device)
         weight = to_tensor(self._weight[rows], torch.float32, self._device)

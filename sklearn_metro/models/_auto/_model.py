@@ -9,11 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import InputTags
 
 from ..._inputs.features import check_raw_features, from_torch
+from ..._saving import from_state
 from .._base import Blend, Capabilities, ScoringModel, Trainer
 from .._blends import blend_scores
 from .._objectives import Outputs, Task
 from ._combination import LabelNetwork, WeightedSum
-from ._table import TableEncoder, Views, as_table
+from ._table import TableEncoder, Views, check_table
 
 NOT_NESTED = (
     "AutoModel cannot be inside a Pipeline or another AutoModel. Put the transformers in "
@@ -22,11 +23,13 @@ NOT_NESTED = (
 
 
 class Stack(NamedTuple):
-    """The fitted families, each with the name of the view that it reads, and the rest."""
+    """The fitted families, the name of the view that each reads, and what joins them."""
 
     encoder: TableEncoder
-    families: list[tuple[str, Blend]]
-    combination: WeightedSum | LabelNetwork
+    families: list[Blend]
+    views: list[str]
+    #: The state of a ``LabelNetwork`` for labels, and otherwise of a ``WeightedSum``.
+    combination: dict[str, Any]
     outputs: Outputs
 
 
@@ -51,12 +54,12 @@ class AutoModel(ScoringModel):
 
     Attributes
     ----------
-    families_ : dict of list
-        The fitted models of each family that has a weight, by its name.
     history_ : dict of ndarray
         For each family that was tried: its name (``family``), its held-out ``log_loss``
         after calibration, its ``weight`` in the stack, and the ``seconds`` that it took.
-        ``score`` is its held-out metric, if the estimator tunes one on the scores.
+        ``score`` is its held-out metric, if the estimator tunes one on the scores. A family
+        of weight 0 is not kept. For labels a small network joins the families, and the
+        weights only choose them.
     n_features_in_ : int
         Number of columns of X.
 
@@ -76,9 +79,8 @@ class AutoModel(ScoringModel):
         "families": [str, list, tuple]
     }
 
-    families_: dict[str, list[Any]]
     history_: dict[str, NDArray[Any]]
-    _stack_: Stack
+    _stack_: dict[str, Any]
 
     def __init__(self, families: str | list[Any] = "auto") -> None:
         self.families = families
@@ -99,17 +101,18 @@ class AutoModel(ScoringModel):
         raise ValueError(NOT_NESTED)
 
     def _check_features(self, owner: BaseEstimator, X: Any, *, reset: bool) -> Any:
-        return check_raw_features(owner, as_table(from_torch(X, "X")), reset=reset)
+        return check_raw_features(owner, check_table(from_torch(X, "X")), reset=reset)
 
     def _input_tags(self) -> InputTags:
         return InputTags(sparse=True, allow_nan=True, string=True)
 
     def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
-        encoder, families, combination, outputs = self._stack_
+        encoder, families, names, combination, outputs = from_state(Stack, self._stack_)
         views = Views(encoder, X)
-        return combination(
-            [
-                blend_scores(blend, getattr(views, view), outputs, device)
-                for view, blend in families
-            ]
-        )
+        scores = [
+            blend_scores(blend, getattr(views, name), outputs, device)
+            for blend, name in zip(families, names, strict=True)
+        ]
+        if outputs == "labels":
+            return from_state(LabelNetwork, combination)(scores)
+        return from_state(WeightedSum, combination)(scores)

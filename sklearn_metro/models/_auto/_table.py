@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from ..._compat import safe_indexing
 from ..._inputs.experts import is_missing
-from ..._inputs.features import Matrix, canonical_csr, dense
+from ..._inputs.features import FLOAT32_MAX, Matrix, canonical_csr, dense
 from ..._inputs.frames import CATEGORIES, DATES, NOTHING, NUMBERS, Column, read_columns
 from ..._inputs.memory import check_memory
-from ..._tensors import row_blocks
+from ..._tensors import row_blocks, spread_sample
 
 # X is text if it has more columns than this, and at most this share of it is not zero.
 _WIDE, _MOSTLY_ZERO = 200, 0.25
@@ -25,7 +24,6 @@ _MOST_LEVELS, _LEAST_ROWS = 64, 5
 # In quartile ranges from the median: where the smooth clipping levels off.
 _CLIP = 3.0
 _ROWS_TO_LEARN_ON = 100_000
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class TableEncoder:
@@ -38,9 +36,9 @@ class TableEncoder:
 
     def __init__(self, X: Any, weight: NDArray[np.float64]) -> None:
         rows = np.flatnonzero(weight)
-        rows = rows[:: len(rows) // _ROWS_TO_LEARN_ON + 1]
+        rows = rows[spread_sample(len(rows), _ROWS_TO_LEARN_ON)]
         self.kinds, self.is_text = [NUMBERS] * X.shape[1], False
-        self.levels: dict[int, OrdinalEncoder] = {}
+        self.levels: dict[int, dict[Any, int]] = {}
         self.zones: dict[int, str] = {}
         if not _is_numeric(X):
             seen = X if weight.all() else safe_indexing(X, np.flatnonzero(weight))
@@ -49,11 +47,7 @@ class TableEncoder:
                 if column.zone:
                     self.zones[j] = column.zone
                 if column.kind == CATEGORIES:
-                    self.levels[j] = OrdinalEncoder(
-                        dtype=np.float32,
-                        handle_unknown="use_encoded_value",
-                        unknown_value=-1,
-                    ).fit(column.values[:, None])
+                    self.levels[j] = _level_codes(column.values)
         some = safe_indexing(X, rows)
         if set(self.kinds) == {NUMBERS} and X.shape[1] > _WIDE:
             self.is_text = _is_text(some if sparse.issparse(some) else self.cells(some))
@@ -64,7 +58,7 @@ class TableEncoder:
         self.n_numbers = cells.shape[1] - len(self.levels)
         numbers = cells[:, : self.n_numbers].astype(np.float64)
         gaps = np.isnan(numbers)
-        self.gappy = np.flatnonzero(gaps.any(axis=0))
+        self.missing_columns = np.flatnonzero(gaps.any(axis=0))
         numbers[:, gaps.all(axis=0)] = 0
         shares = [0, 0.02, 0.25, 0.5, 0.75, 0.98, 1]
         ends = np.nanquantile(numbers, shares, axis=0).reshape(len(shares), -1)
@@ -72,14 +66,9 @@ class TableEncoder:
         for outer in range(3):  # The narrowest range that is not empty.
             spread = ends[-1 - outer] - ends[outer]
             self.scale = np.where(spread > 0, spread, self.scale)
-        self.one_hot = None
-        if self.levels:
-            self.one_hot = OneHotEncoder(
-                handle_unknown="infrequent_if_exist",
-                min_frequency=_LEAST_ROWS,
-                max_categories=_MOST_LEVELS,
-                dtype=np.float32,
-            ).fit(cells[:, self.n_numbers :])
+        codes = cells[:, self.n_numbers :].astype(np.intp).T
+        pairs = zip(codes, self.levels.values(), strict=True)
+        self.slots = [_one_hot_slots(own, len(levels)) for own, levels in pairs]
 
     def cells(self, X: Any) -> Matrix:
         """Return the cells of some rows, in single precision; text as CSR."""
@@ -92,7 +81,7 @@ class TableEncoder:
         if (
             values.size
             and max(np.fmax.reduce(values, None), -float(np.fmin.reduce(values, None)))
-            > _LARGEST
+            > FLOAT32_MAX
         ):
             raise ValueError(
                 "X contains infinity, or a value that is too large for float32. Put NaN "
@@ -118,10 +107,11 @@ class TableEncoder:
                 continue
             values = self._as_in_training(j, column)
             if kind == CATEGORIES:
-                codes.append(self.levels[j].transform(values[:, None])[:, 0])
+                levels = self.levels[j]
+                codes.append(np.array([levels.get(value, -1) for value in values]))
             elif kind == DATES:
                 numbers += _date_parts(values)
-            elif (np.abs(values) > _LARGEST).any():
+            elif (np.abs(values) > FLOAT32_MAX).any():
                 raise ValueError(
                     f"The column {column.name!r} of X contains infinity, or a value that "
                     "is too large for float32. Put NaN where a value is missing."
@@ -137,9 +127,11 @@ class TableEncoder:
         kind, values = self.kinds[position], column.values
         first = next((value for value in values if not is_missing(value)), None)
         if first is None:  # A few rows that are all missing have lost their type.
-            gap = {NUMBERS: np.nan, DATES: np.datetime64("NaT", "ms")}.get(kind)
+            gap = {CATEGORIES: None, DATES: np.datetime64("NaT", "ms")}.get(
+                kind, np.nan
+            )
             return np.full(len(values), gap)
-        level = self.levels[position].categories_[0][0] if kind == CATEGORIES else None
+        level = next(iter(self.levels[position])) if kind == CATEGORIES else None
         if isinstance(level, Real) and column.kind == NUMBERS:
             return np.where(np.isnan(values), np.array(None), values)
         found = _describe(column.kind, first, column.zone)
@@ -157,23 +149,24 @@ class TableEncoder:
         """Return finite features of like scale, with marks of gaps and one-hot levels."""
         if self.is_text:
             return cells
-        levels = np.empty((len(cells), 0))
-        if self.one_hot is not None:
-            levels = self.one_hot.transform(cells[:, self.n_numbers :])
-        width = self.n_numbers + len(self.gappy) + levels.shape[1]
+        sizes = [slots.max() + 1 for slots in self.slots]
+        *starts, width = np.cumsum([self.n_numbers + len(self.missing_columns), *sizes])
         if len(cells) * width > 2**24:
             check_memory(
                 4 * len(cells) * width, f"A table of {width:,} features", _FEWER
             )
-        features = np.empty((len(cells), width), np.float32)
+        features = np.zeros((len(cells), width), np.float32)
         for rows in row_blocks(len(cells), 2**18 // width):
             scaled = (cells[rows, : self.n_numbers] - self.center) / self.scale
             gaps = np.isnan(scaled)
             scaled[gaps] = 0
             scaled /= np.sqrt(1 + (scaled / _CLIP) ** 2)
-            features[rows] = np.hstack(
-                [scaled, gaps[:, self.gappy], dense(levels[rows])]
-            )
+            known = np.hstack([scaled, gaps[:, self.missing_columns]])
+            features[rows, : known.shape[1]] = known
+        levels = zip(cells[:, self.n_numbers :].T, self.slots, starts, strict=True)
+        for codes, slots, start in levels:
+            places = slots[codes.astype(np.intp)]
+            features[places >= 0, start + places[places >= 0]] = 1
         return features
 
 
@@ -189,7 +182,7 @@ class Views:
     @cached_property
     def cells(self) -> Matrix:
         """What trees read."""
-        return self._encoder.cells(as_table(self.raw))
+        return self._encoder.cells(check_table(self.raw))
 
     @cached_property
     def numbers(self) -> Matrix:
@@ -197,7 +190,7 @@ class Views:
         return self._encoder.numbers(self.cells)
 
 
-def as_table(X: Any) -> Any:
+def check_table(X: Any) -> Any:
     """Return a frame or a sparse matrix as it is, and anything else as an array."""
     if isinstance(X, list | tuple):
         # NumPy would turn the numbers in a list with strings into strings.
@@ -221,6 +214,27 @@ def as_table(X: Any) -> Any:
             "required."
         )
     return X
+
+
+def _level_codes(values: NDArray[Any]) -> dict[Any, int]:
+    """Return a code for each level, in sorted order; a missing value comes last."""
+    levels = sorted(set(values), key=lambda level: (level is None, level))
+    return {level: code for code, level in enumerate(levels)}
+
+
+def _one_hot_slots(codes: NDArray[np.intp], n_levels: int) -> NDArray[np.intp]:
+    """Return the column that marks each code, and last the one for an unseen level.
+
+    Rare and unseen levels share one. If no level was rare there is none, which is -1.
+    """
+    counts = np.bincount(codes, minlength=n_levels + 1)
+    common = np.flatnonzero(counts >= _LEAST_ROWS)
+    common = np.sort(common[counts[common].argsort(kind="stable")][1 - _MOST_LEVELS :])
+    slots = np.full(
+        n_levels + 1, len(common) if counts[common].sum() < len(codes) else -1
+    )
+    slots[common] = np.arange(len(common))
+    return slots
 
 
 def _is_numeric(X: Any) -> bool:

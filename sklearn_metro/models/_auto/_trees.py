@@ -1,4 +1,4 @@
-"""Gradient boosting and extremely randomised trees, both of scikit-learn."""
+"""Gradient boosting and extremely randomised trees, both grown by scikit-learn."""
 
 import math
 from abc import abstractmethod
@@ -11,19 +11,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import entr
+from scipy.special import entr, log_softmax
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingClassifier
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
+from ..._compat import boosted_nodes
 from ..._inputs.features import dense
 from ..._inputs.folds import Rows
 from ..._inputs.weights import as_row_counts
 from ..._parallel import run_all
 from ..._tensors import CPU, to_tensor
 from .._base import Job
+from .._class_calibration import class_scores
 from .._objectives import Task
-from ._averages import Family, FamilyTrainer, Fitted, Link, targets_of
+from ._ensemble import Nodes, TreeEnsemble
+from ._family import Family, FamilyTrainer, Fitted, Link, codes_of, targets_of
 
 # With more classes than this, a column for each would outnumber the other features.
 _MOST_ENCODED_CLASSES = 10
@@ -44,8 +47,8 @@ class Trees(Family):
     something about held-out rows that they cannot know about new ones.
     """
 
-    common_: list[NDArray[np.float32]]
-    encoder_: TargetEncoder | None
+    #: For each category, what the trees read for each code; the last row is for any other.
+    levels_: list[NDArray[np.float32]]
     link_: Link
 
     def __init__(self, n_categories: int = 0) -> None:
@@ -61,28 +64,52 @@ class Trees(Family):
     def _fitted(self, task: Task, job: Job) -> Self:
         fitted, rows = copy(self), job.fold.train
         X, targets = task.X[rows], dense(targets_of(task, job)[rows])
-        fitted.encoder_, fitted.link_ = None, Link.of(task, job)
-        codes, means = dense(X[:, X.shape[1] - self.n_categories :]), None
-        tallies = (np.unique(column, return_counts=True) for column in codes.T)
-        fitted.common_ = [levels[counts > 1] for levels, counts in tallies]
+        codes = dense(X[:, X.shape[1] - self.n_categories :]).astype(np.intp)
+        fitted.link_, fitted.levels_ = (
+            Link.of(task, job),
+            list(map(_common_codes, codes.T)),
+        )
+        X = fitted._features(X)
         encodes = task.outputs != "labels" and targets.shape[1] <= _MOST_ENCODED_CLASSES
         if self.n_categories and encodes and len(rows) >= 5:
-            folds, y = KFold(5, shuffle=True, random_state=job.seed), _codes(targets)
+            folds, y = KFold(5, shuffle=True, random_state=job.seed), codes_of(targets)
             kind = "multiclass" if len(np.unique(y)) > 2 else "binary"
-            fitted.encoder_ = TargetEncoder(target_type=kind, cv=folds)
-            means = fitted.encoder_.fit_transform(codes, y)
-        fitted._grow(task, job, fitted._features(X, means), targets)
+            encoder = TargetEncoder(target_type=kind, cv=folds)
+            X = np.hstack([X, encoder.fit_transform(codes, y)], dtype=np.float32)
+            fitted.levels_ = _with_means(fitted.levels_, encoder)
+        fitted._grow(task, job, X, targets)
         return fitted
 
-    def _features(self, cells: Any, means: Any = None) -> Any:
+    def _features(self, cells: Any) -> Any:
         if not self.n_categories:
             return cells
         numbers, codes = np.hsplit(cells, [-self.n_categories])
-        if means is None:
-            means = self.encoder_.transform(codes) if self.encoder_ else codes[:, :0]
-        is_common = np.column_stack(list(map(np.isin, codes.T, self.common_)))
-        codes = np.where(is_common, codes, np.nan)
-        return np.hstack([numbers, codes, means], dtype=np.float32)
+        pairs = zip(self.levels_, codes.astype(np.intp).T, strict=True)
+        read = [table[own.clip(max=len(table) - 1)] for table, own in pairs]
+        parts = *(own[:, :1] for own in read), *(own[:, 1:] for own in read)
+        return np.hstack([numbers, *parts], dtype=np.float32)
+
+
+def _common_codes(codes: NDArray[np.intp]) -> NDArray[np.float32]:
+    """Return a column of the codes and one more, with NaN for those on under two rows."""
+    counts = np.bincount(codes[codes >= 0], minlength=codes.max() + 2)
+    return np.where(counts > 1, np.arange(len(counts)), np.nan).astype(np.float32)[
+        :, None
+    ]
+
+
+def _with_means(
+    tables: list[NDArray[Any]], encoder: TargetEncoder
+) -> list[NDArray[Any]]:
+    """Add each code's mean targets to its row; an unseen code has those of all rows."""
+    overall, found = np.atleast_1d(encoder.target_mean_), []
+    for j, (table, seen) in enumerate(zip(tables, encoder.categories_, strict=True)):
+        means, n_classes = np.tile(overall, (len(table), 1)), len(overall)
+        means[seen] = np.transpose(
+            encoder.encodings_[j * n_classes : (j + 1) * n_classes]
+        )
+        found.append(np.hstack([table, means], dtype=np.float32))
+    return found
 
 
 class TreeTrainer(FamilyTrainer):
@@ -106,12 +133,6 @@ def _fit(model: Trees, task: Task, job: Job) -> Fitted:
     return Fitted(fitted, to_tensor(scores, torch.float32))
 
 
-def _codes(targets: NDArray[Any]) -> NDArray[np.intp]:
-    """Return each row's class, given a column for each class or one for two."""
-    codes = targets[:, 0] if targets.shape[1] == 1 else targets.argmax(axis=1)
-    return np.asarray(codes, dtype=np.intp)
-
-
 def _weights(task: Task, rows: Rows) -> NDArray[np.float64] | None:
     return as_row_counts(task.weight)[rows] if task.weighted else None
 
@@ -122,7 +143,10 @@ class Boosting(Trees):
     The last round is kept and not the best, so those rows are hardly flattered.
     """
 
-    booster_: HistGradientBoostingClassifier | None
+    #: None if the fold had one class. Otherwise, the trees' scores add to the intercept.
+    trees_: TreeEnsemble | None
+    intercept_: NDArray[np.float64]
+    classes_: NDArray[np.intp]
     empty_: NDArray[np.bool_]
 
     def _binnable(self, X: Any) -> Any:
@@ -130,8 +154,8 @@ class Boosting(Trees):
         return np.where(self.empty_, ~np.isnan(X), X) if self.empty_.any() else X
 
     def _grow(self, task: Task, job: Job, X: Any, targets: Any) -> None:
-        codes, (train, test) = _codes(targets), job.fold
-        self.booster_, self.n_iter_ = None, 0
+        codes, (train, test) = codes_of(targets), job.fold
+        self.trees_, self.n_iter_ = None, 0
         if not np.ptp(codes):
             return
         # The booster fails if the sample that it bins has no value of some column.
@@ -153,7 +177,7 @@ class Boosting(Trees):
             early_stopping=False,
             random_state=job.seed,
         )
-        truth = _codes(dense(targets_of(task, job)[test]))
+        truth = codes_of(dense(targets_of(task, job)[test]))
         known, watched = np.isin(truth, codes), {}
         if known.any():
             booster.set_params(early_stopping=True)
@@ -164,35 +188,36 @@ class Boosting(Trees):
             }
         else:
             booster.set_params(max_iter=getattr(job.start, "n_iter_", 0) or 100)
-        self.booster_ = booster.fit(
-            self._binnable(X), codes, _weights(task, train), **watched
-        )
-        self.n_iter_ = booster.n_iter_
+        booster.fit(self._binnable(X), codes, _weights(task, train), **watched)
+        trees, self.intercept_ = boosted_nodes(booster)
+        self.trees_ = TreeEnsemble.of([Nodes(*tree) for tree in trees])
+        self.classes_, self.n_iter_ = booster.classes_, booster.n_iter_
 
     def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
-        link, booster = self.link_, self.booster_
+        link = self.link_
         scores = np.tile(link(link.priors), (len(X), 1))
-        if booster is None:
+        if self.trees_ is None:
             return scores
         X = self._binnable(self._features(X))
-        if link.of_classes:
-            scores[:, booster.classes_] = np.log(
-                booster.predict_proba(X).clip(min=1e-9)
-            )
-        else:
-            scores[:, 0] = booster.decision_function(X)
+        logits = self.intercept_ + self.trees_.sums(X, len(self.intercept_))
+        if not link.of_classes:
+            return logits
+        log_p = log_softmax(class_scores(logits), axis=1)
+        scores[:, self.classes_] = log_p.clip(min=math.log(1e-9))
         return scores
 
 
-class Forest(Trees):
+class ExtraTrees(Trees):
     """Extremely randomised trees, whose leaves hold the mean of each output."""
+
+    trees_: TreeEnsemble
 
     def _grow(self, task: Task, job: Job, X: Any, targets: Any) -> None:
         n_bytes = 2 * len(targets) * _N_TREES * (64 + 8 * targets.shape[1])
         # A refit stands in for the mean of the folds' forests.
         n_trees = _N_TREES if len(job.fold.test) else 3 * _N_TREES
         n_trees //= 2 if task.outputs == "labels" else 1
-        self.forest_ = ExtraTreesRegressor(
+        forest = ExtraTreesRegressor(
             n_trees,
             min_samples_leaf=max(2, math.ceil(n_bytes / 2 / _FOREST_BYTES)),
             max_features=min(max(X.shape[1] // 2, 1), round(3 * math.sqrt(X.shape[1]))),
@@ -202,7 +227,23 @@ class Forest(Trees):
             targets[:, 0] if targets.shape[1] == 1 else targets,
             _weights(task, job.fold.train),
         )
+        self.trees_ = TreeEnsemble.of(
+            [_nodes(tree.tree_) for tree in forest.estimators_]
+        )
 
     def _scores(self, X: Any, device: torch.device) -> NDArray[np.float64]:
-        means = self.forest_.predict(self._features(X))
-        return self.link_(means.reshape(len(means), -1))
+        sums = self.trees_.sums(self._features(X), len(self.link_.priors))
+        return self.link_(sums / len(self.trees_.roots))
+
+
+def _nodes(tree: Any) -> Nodes:
+    left, right = tree.children_left, tree.children_right
+    return Nodes(
+        left < 0,
+        left,
+        right,
+        tree.feature,
+        tree.threshold,
+        tree.missing_go_to_left,
+        tree.value,
+    )

@@ -15,7 +15,7 @@ _FREQUENCY = 1.5
 class Perceptrons(nn.Module):
     """Perceptrons whose outputs start at the rows of ``biases``, one row for each.
 
-    The ``embedded`` features also enter through ``embedding_size`` learned cosines each.
+    The ``embedded`` features also enter through ``n_frequencies`` learned cosines each.
     """
 
     embedded: Tensor
@@ -25,16 +25,16 @@ class Perceptrons(nn.Module):
         widths: Sequence[int],
         biases: Tensor,
         embedded: Tensor,
-        embedding_size: int,
+        n_frequencies: int,
         dropout: float,
     ) -> None:
         super().__init__()
         n_copies, self.dropout = len(biases), dropout
-        shape = n_copies, 1, embedding_size, len(embedded)
+        shape = n_copies, 1, n_frequencies, len(embedded)
         self.register_buffer("embedded", embedded)
         self.frequencies = nn.Parameter(_FREQUENCY * _uniform(shape, math.sqrt(3)))
         self.phases = nn.Parameter(_uniform(shape, math.pi))
-        widths = [widths[0] + embedding_size * len(embedded), *widths[1:]]
+        widths = [widths[0] + n_frequencies * len(embedded), *widths[1:]]
         # A factor for each input lets the network drop a useless one in a few steps.
         n_scales = widths[0] if len(embedded) else 0
         self.scales = nn.Parameter(biases.new_ones(n_copies, 1, n_scales))

@@ -1,6 +1,5 @@
 """The trainer of every torch module, and what the network models share."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +18,7 @@ from ..._compat import Interval, StrOptions
 from ..._inputs.folds import Fold
 from ..._inputs.seeds import seeded_torch
 from ..._parallel import run_all
-from ..._tensors import CPU
+from ..._tensors import CPU, spread_sample
 from .._base import Blend, Capabilities, Job, Model, ScoringModel, Trainer
 from .._objectives import Task
 from ._forward import Reader, Trained
@@ -202,7 +201,7 @@ def _train(
         return run(job)
     # A user's callbacks expect a validation loss, and some training rows give one.
     rows, state = job.fold.train, None
-    fold = Fold(rows, rows[:: math.ceil(len(rows) / _WATCHED_ROWS)])
+    fold = Fold(rows, rows[spread_sample(len(rows), _WATCHED_ROWS)])
     for objective, n_epochs in job.start.stages:
         state = run(Job(objective, fold, job.seed, state), n_epochs)
     assert state is not None

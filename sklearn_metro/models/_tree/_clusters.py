@@ -32,8 +32,8 @@ def cluster_labels(
     rows: NDArray[np.float32],
     labels: Any,
     weight: NDArray[np.float64],
-    leaf_size: int,
-    n_children: int,
+    max_leaf_size: int,
+    max_children: int,
     seed: int,
 ) -> list[list[Labels]]:
     """Return, for each level from the root, the children of each of its nodes.
@@ -45,7 +45,7 @@ def cluster_labels(
     center = (weight / weight.sum()).astype(np.float32) @ rows
     vectors, random = normalize(weighted @ (rows - center)), np.random.default_rng(seed)
     nodes, levels = [np.arange(labels.shape[1])], []
-    for n_parts in _branching(math.ceil(labels.shape[1] / leaf_size), n_children):
+    for n_parts in _branching(math.ceil(labels.shape[1] / max_leaf_size), max_children):
         splits = [_split(vectors, node, n_parts, random) for node in nodes]
         bounds = np.cumsum([0, *map(len, splits)])
         levels.append([np.arange(*span) for span in pairwise(bounds)])

@@ -12,9 +12,9 @@ from .._base import Capabilities, ScoringModel
 from .._objectives import Task
 from ._beam import Tree, best_labels
 from ._features import RowScaling
-from ._trainer import TreeTrainer
+from ._trainer import LabelTreeTrainer
 
-_CAPABILITIES = Capabilities(training=True, probabilities=True, candidates=True)
+_CAPABILITIES = Capabilities(training=True, probabilities=True, top_labels=True)
 
 
 class LabelTreeModel(ScoringModel):
@@ -36,16 +36,16 @@ class LabelTreeModel(ScoringModel):
     C : float, default=10.0
         The inverse strength of each node's penalty, as in ``LogisticRegression``, on the
         scaled rows.
-    leaf_size : int, default=100
+    max_leaf_size : int, default=100
         The most labels in a leaf. Larger leaves are slower, and often more accurate.
-    n_children : int, default=100
+    max_children : int, default=100
         The most children of any other node. The tree is as shallow as that allows.
     beam_width : int, default=10
         How many nodes of each level a row visits. It is widened if their leaves would
         hold fewer labels than the estimator asks for.
-    min_weight : float, default=0.1
-        Weights up to this size are dropped, and the rest are stored sparse. Raise it for
-        a smaller model. A ``C`` below 1 shrinks this limit, as it does the weights.
+    prune_threshold : float, default=0.1
+        Coefficients up to this size are dropped, and the rest are stored sparse. Raise it
+        for a smaller model. A ``C`` below 1 shrinks this limit, as it does them.
     max_iter : int, default=200
         Limit on the iterations of a node. A ``ConvergenceWarning`` says if one reached it.
     tol : float, default=0.05
@@ -56,8 +56,8 @@ class LabelTreeModel(ScoringModel):
     ----------
     leaves_ : ndarray of shape (n_trees, n_labels)
         The leaf of each label in each tree.
-    n_weights_ : int
-        The number of weights that all trees keep. Each takes 8 bytes.
+    n_nonzero_coefs_ : int
+        The number of coefficients that all trees keep. Each takes 8 bytes.
     n_features_in_ : int
         Number of features.
 
@@ -83,34 +83,34 @@ class LabelTreeModel(ScoringModel):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "C": [Interval(Real, 0, None, closed="neither")],
-        "leaf_size": [Interval(Integral, 2, None, closed="left")],
-        "n_children": [Interval(Integral, 2, None, closed="left")],
+        "max_leaf_size": [Interval(Integral, 2, None, closed="left")],
+        "max_children": [Interval(Integral, 2, None, closed="left")],
         "beam_width": [Interval(Integral, 1, None, closed="left")],
-        "min_weight": [Interval(Real, 0, None, closed="left")],
+        "prune_threshold": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, 1, closed="left")],
     }
 
     leaves_: NDArray[np.int32]
     _trees_: list[Tree]
-    _scaling_: tuple[Any, ...]
+    _scaling_: dict[str, Any]
 
     def __init__(
         self,
         *,
         C: float = 10.0,
-        leaf_size: int = 100,
-        n_children: int = 100,
+        max_leaf_size: int = 100,
+        max_children: int = 100,
         beam_width: int = 10,
-        min_weight: float = 0.1,
+        prune_threshold: float = 0.1,
         max_iter: int = 200,
         tol: float = 0.05,
     ) -> None:
         self.C = C
-        self.leaf_size = leaf_size
-        self.n_children = n_children
+        self.max_leaf_size = max_leaf_size
+        self.max_children = max_children
         self.beam_width = beam_width
-        self.min_weight = min_weight
+        self.prune_threshold = prune_threshold
         self.max_iter = max_iter
         self.tol = tol
 
@@ -123,17 +123,17 @@ class LabelTreeModel(ScoringModel):
             return "LabelTreeModel fits probabilities, and leaves the costs to the decision"
         return super()._why_not(capability)
 
-    def _trainer(self, task: Task) -> TreeTrainer:
+    def _trainer(self, task: Task) -> LabelTreeTrainer:
         if task.outputs != "labels":
             raise ValueError(
                 "LabelTreeModel needs a matrix of labels. Pass it to MacroAtKClassifier, "
                 "MMOClassifier or ExampleFClassifier; with k=1, the first also takes one "
                 "class for each row."
             )
-        return TreeTrainer(self, task)
+        return LabelTreeTrainer(self, task)
 
     def _best_scores(self, X: Any, n_best: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        X = RowScaling(*self._scaling_)(X)
+        X = RowScaling(**self._scaling_)(X)
         scores, labels = best_labels(self._trees_, X, n_best, self.beam_width)
         return scores.astype(np.float64), labels
 

@@ -80,7 +80,7 @@ def fit_node(
     )
     # On average, the weights that are pruned live on in the intercept.
     mean = shares.astype(np.float32) @ X
-    kept, pruned = _prune(coef, model.min_weight * min(model.C, 1))
+    kept, pruned = _prune(coef, model.prune_threshold * min(model.C, 1))
     intercepts[free] += mean @ coef - mean[kept] @ pruned
     features = np.arange(used.n_total, dtype=np.int32)[used.which][kept]
     weights = pruned.data, free.astype(np.int32)[pruned.indices], pruned.indptr

@@ -40,7 +40,7 @@ class _Grown(NamedTuple):
     converged: bool
 
 
-class TreeTrainer(Trainer[_Grown]):
+class LabelTreeTrainer(Trainer[_Grown]):
     """Fits the plain logistic loss of all labels, which is all that is asked of it."""
 
     def __init__(self, model: Any, task: Task) -> None:
@@ -105,8 +105,8 @@ class TreeTrainer(Trainer[_Grown]):
             embedded[rows],
             targets,
             weight,
-            model.leaf_size,
-            model.n_children,
+            model.max_leaf_size,
+            model.max_children,
             job.seed,
         )
         plan: list[list[NodeData]] = []
@@ -132,13 +132,13 @@ class TreeTrainer(Trainer[_Grown]):
         """Return one model of all the trees, whose weights in the blend are equal."""
         fitted = clone(self._model)
         fitted._trees_ = [state.tree for state in blend.members]
-        fitted._scaling_ = tuple(self._scaling)
+        fitted._scaling_ = self._scaling._asdict()
         fitted.leaves_ = np.empty((len(blend.members), self._task.n_labels), np.int32)
         for leaves, tree in zip(fitted.leaves_, fitted._trees_, strict=True):
             for index, leaf in enumerate(tree[-1]):
                 leaves[Node(*leaf).children] = index
         nodes = (node for tree in fitted._trees_ for level in tree for node in level)
-        fitted.n_weights_ = sum(len(Node(*node).weights[0]) for node in nodes)
+        fitted.n_nonzero_coefs_ = sum(len(Node(*node).weights[0]) for node in nodes)
         fitted.n_features_in_ = self._task.X.shape[1]
         return Blend([fitted], blend.weights.sum(keepdims=True), blend.offset)
 

@@ -12,7 +12,7 @@ from ..._inputs.features import dense
 from ..._inputs.nested import is_frozen
 
 
-class Adapter(ClassifierMixin, BaseEstimator):
+class ProbabilityAdapter(ClassifierMixin, BaseEstimator):
     """A fitted classifier whose ``predict_proba`` gives probabilities of sorted classes.
 
     If the classifier's own is ``raw``, it gives logits, as a booster's does under an
@@ -32,7 +32,7 @@ class Adapter(ClassifierMixin, BaseEstimator):
         """Those of the classifier."""
         return self.estimator.feature_importances_
 
-    def fit(self, X: Any, y: Any) -> "Adapter":
+    def fit(self, X: Any, y: Any) -> "ProbabilityAdapter":
         """Do nothing, since the classifier is fitted."""
         return self
 
@@ -79,5 +79,5 @@ def adapted(classifier: Any, *, raw: bool, multilabel: bool) -> Any:
     classes = np.asarray(() if multilabel else getattr(classifier, "classes_", ()))
     if not (raw or (classes[1:] < classes[:-1]).any()):
         return classifier
-    adapter = Adapter(classifier, raw=raw, multilabel=multilabel)
+    adapter = ProbabilityAdapter(classifier, raw=raw, multilabel=multilabel)
     return FrozenEstimator(adapter) if is_frozen(classifier) else adapter

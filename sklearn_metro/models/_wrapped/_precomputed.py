@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from ..._inputs.features import check_numeric_features, from_torch
 from ..._inputs.multilabel import check_marginals
 from ..._inputs.ranking import check_column_order, is_vector
+from ..._tensors import spread_sample
 from .._base import Capabilities, Model, Trainer
 from .._objectives import Outputs, Task
 from ._scores import given_scores
@@ -90,7 +91,9 @@ class PrecomputedModel(Model):
 
 def _refuse_masks(scores: NDArray[Any]) -> None:
     """Refuse a value such as -1e4 that stands for "not scored", and would set the scale."""
-    some = scores[:: scores.size // 2**20 + 1].astype(np.float64)
+    some = scores[
+        spread_sample(len(scores), 2**20 * len(scores) // scores.size)
+    ].astype(np.float64)
     lowest = some.min()
     real = some[some > lowest]
     is_common = some.size - real.size > max(some.size / 1000, 2)

@@ -54,7 +54,6 @@ class Fitted(NamedTuple):
 
     classifier: Any
     held_out: Tensor
-    converged: bool = True  # If not, it gave its own warning.
 
 
 class _ClassifierTrainer(Trainer[Fitted]):

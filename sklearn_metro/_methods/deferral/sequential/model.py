@@ -139,7 +139,7 @@ class Likelihood:
         common = _chance(common.sum() / max(len(table), 1))
         own = _chance(own - np.log(len(same) - 1))[:, None, None]
         return AnswerModel(
-            Skills(table[:, len(_PRIORS) :], self.design.centre),
+            Skills(table[:, len(_PRIORS) :], self.design.center),
             discrimination,
             np.pad(bins + 1e-100, [(0, 0)] * 3 + [(0, 1)], constant_values=1),
             _chance(conformity[:, None] + slope[:, None] * self._scores),

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...._fitting.class_calibration import ClassCalibration
 from ...._inputs.experts import MISSING, check_expert_confidences
 from ....decoding._routing import Actions, Gains
+from ....models._class_calibration import ClassCalibration
 from ..experts import Experts, Opinions
 from ..features import FeatureReader, in_blocks
 from ..first_stage import FirstStage, calibrated, mean_scores
@@ -17,12 +17,12 @@ from .answers import Answers, warn_of_another_scale
 from .policy import Policy, Replay
 
 
-class Reading(NamedTuple):
+class PolicyInputs(NamedTuple):
     """How probabilities, features and confidences become what the policy reads."""
 
     calibration: ClassCalibration
     #: The linear models of the experts' specialities, if the features tell any.
-    specialities: list[Any]
+    speciality_models: list[Any]
     edges: Table
     #: Each expert's least and greatest confidence in ``fit``; NaN if there was none.
     ranges: Table
@@ -32,14 +32,14 @@ class SequentialSystem(NamedTuple):
     """Everything that turns checked rows into consultations and decisions."""
 
     stage: FirstStage
-    panel: Experts
+    experts: Experts
     reader: FeatureReader
-    reading: Reading
+    inputs: PolicyInputs
     policy: Policy
 
     def cases(self, X: Any, device: torch.device) -> Cases:
         """Return what is known of checked rows before anyone is asked."""
-        members, n_experts = self.reading.specialities, len(self.panel.names)
+        members, n_experts = self.inputs.speciality_models, len(self.experts.names)
 
         def of_block(X: Any, _: slice) -> Cases:
             probabilities = self.stage.predict(X, device).probabilities
@@ -47,7 +47,7 @@ class SequentialSystem(NamedTuple):
             if members:
                 specialities = mean_scores(members, self.reader(X), n_experts, device)
             return Cases(
-                calibrated(self.reading.calibration, probabilities), specialities
+                calibrated(self.inputs.calibration, probabilities), specialities
             )
 
         return Cases(*in_blocks(of_block, X))
@@ -55,14 +55,14 @@ class SequentialSystem(NamedTuple):
     def with_confidences(self, opinions: Opinions, given: Any) -> Opinions:
         """Add the confidences of new rows, which must come if ``fit`` had some."""
         confidences = check_expert_confidences(
-            given, len(opinions.answers), self.panel.names
+            given, len(opinions.answers), self.experts.names
         )
-        if not self.reading.edges.size and not np.isnan(confidences).all():
+        if not self.inputs.edges.size and not np.isnan(confidences).all():
             raise ValueError(
                 "expert_confidences was given, but fit saw none. Pass some to fit too, or "
                 "leave them out here."
             )
-        had_some = ~np.isnan(self.reading.ranges[0])
+        had_some = ~np.isnan(self.inputs.ranges[0])
         if given is None and (opinions.answers[:, had_some] != MISSING).any():
             raise ValueError(
                 "This estimator was fitted with expert_confidences, but none arrived. "
@@ -70,14 +70,12 @@ class SequentialSystem(NamedTuple):
                 "model's is its largest probability. Searches and cross-validation need "
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
-        warn_of_another_scale(confidences, self.reading.ranges, self.panel.names)
+        warn_of_another_scale(confidences, self.inputs.ranges, self.experts.names)
         return opinions._replace(confidences=confidences)
 
     def answers(self, opinions: Opinions) -> Answers:
         """Return the opinions that are at hand, with their confidences in bins."""
-        return Answers.binned(
-            opinions.answers, opinions.confidences, self.reading.edges
-        )
+        return Answers.binned(opinions.answers, opinions.confidences, self.inputs.edges)
 
     def replay(
         self, cases: Cases, raw: Any, opinions: Opinions, price: float
@@ -85,7 +83,7 @@ class SequentialSystem(NamedTuple):
         """Go through a log. Model experts get ``raw``, and add to the ``opinions``."""
 
         def consult(gains: Gains) -> tuple[Actions, Answers]:
-            actions = self.panel.consult(gains, opinions, raw, self.stage.classes)
+            actions = self.experts.consult(gains, opinions, raw, self.stage.classes)
             return actions, self.answers(opinions)
 
         return self.policy.replay(cases, consult, price)

@@ -11,7 +11,7 @@ from .answers import Answers, bin_edges, confidence_ranges
 from .held_out import HeldOut
 from .model import fit_answer_model
 from .policy import Policy
-from .system import Reading
+from .system import PolicyInputs
 
 # With so many answers for each expert and class, a fit hardly flatters its own rows.
 _AMPLE_ANSWERS = 200
@@ -19,7 +19,7 @@ _AMPLE_ANSWERS = 200
 
 def fit_policy(
     log: Log, confidences: Table, prices: Prices, max_consultations: int, seed: int
-) -> tuple[Reading, Policy, HeldOut]:
+) -> tuple[PolicyInputs, Policy, HeldOut]:
     """Return how to read a case, the policy, and the held-out rows to try it on."""
     cases, members = log.cases(), []
     if log.features is not None and log.expert_answers.size:
@@ -42,4 +42,4 @@ def fit_policy(
         by_fold = fit_by_fold(fit_on, log)
     held_out = HeldOut.of(log, cases, answers, policy, by_fold, seed)
     ranges = confidence_ranges(log.expert_answers, confidences)
-    return Reading(log.calibration, members, edges, ranges), policy, held_out
+    return PolicyInputs(log.calibration, members, edges, ranges), policy, held_out

@@ -12,17 +12,18 @@ from scipy import sparse
 from ..._tensors import CPU, to_numpy, to_tensor, widest_float
 from .._base import Blend, Job
 from .._objectives import Task
-from ._averages import Family, FamilyTrainer, Fitted, Link, targets_of
+from ._family import Family, FamilyTrainer, Fitted, Link, targets_of
 from ._similarity import Landmarks
 
 _N_NEIGHBOURS = 25
 _MOST_LANDMARKS = 20_000
 
 
-class Neighbours(Family):
+class Neighbors(Family):
     """Lets the nearest rows vote, each by how much nearer it is than the next after them.
 
-    A row that ties with that one has no vote, so no tie needs breaking.
+    A row that ties with that one has no vote, so no tie needs breaking. If the very nearest
+    ties with it too, as among repeated rows, all rows that are as near vote alike.
     """
 
     landmarks_: Landmarks
@@ -30,10 +31,10 @@ class Neighbours(Family):
     weights_: NDArray[np.float64]
     link_: Link
 
-    def _trainer(self, task: Task) -> "NeighbourTrainer":
-        return NeighbourTrainer(self, task)
+    def _trainer(self, task: Task) -> "NeighborTrainer":
+        return NeighborTrainer(self, task)
 
-    def _fitted(self, task: Task, job: Job) -> "Neighbours":
+    def _fitted(self, task: Task, job: Job) -> "Neighbors":
         fitted, order = (
             copy(self),
             np.random.default_rng(job.seed).permutation(job.fold.train),
@@ -57,14 +58,22 @@ class Neighbours(Family):
             starts = k * np.arange(len(votes) + 1)
             shape = len(votes), len(self.landmarks_)
             ballot = sparse.csr_array((votes.ravel(), which.ravel(), starts), shape)
-            # Where all are equally near, up to rounding, the prior decides.
+            sums, totals = (
+                (ballot @ self.targets_).toarray(),
+                votes.sum(1, keepdims=True),
+            )
+            # The prior has a vote of the size of the distances' rounding.
             doubt = 1e-3 * nearest[:, -1:] + 1e-3
-            sums = (ballot @ self.targets_).toarray() + doubt * self.link_.priors
-            means[rows] = sums / (votes.sum(axis=1, keepdims=True) + doubt)
+            if len(tied := np.flatnonzero(np.ptp(nearest, axis=1) < doubt[:, 0] / 10)):
+                reach = nearest[tied, -1:] + doubt[tied] / 10
+                own = to_numpy(distances[to_tensor(tied, device=distances.device)])
+                alike = (own <= reach) * self.weights_
+                sums[tied], totals[tied, 0] = alike @ self.targets_, alike.sum(axis=1)
+            means[rows] = (sums + doubt * self.link_.priors) / (totals + doubt)
         return self.link_(means)
 
 
-class NeighbourTrainer(FamilyTrainer):
+class NeighborTrainer(FamilyTrainer):
     """Scores each fold's held-out rows by its training rows."""
 
     def fit(self, jobs: Sequence[Job]) -> list[Fitted]:

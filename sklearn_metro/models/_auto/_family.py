@@ -1,5 +1,6 @@
 """What the families share that estimate each output's mean near a row."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,8 @@ class Family(ScoringModel):
         return Capabilities(training=True, probabilities=True)
 
 
-class Link(NamedTuple):
+@dataclass(frozen=True)
+class Link:
     """Turns estimated means into log-odds, or for classes into log-probabilities."""
 
     priors: NDArray[np.float64]
@@ -46,6 +48,12 @@ def targets_of(task: Task, job: Job) -> Any:
     if isinstance(objective, MarginObjective):
         return objective.by_row(task, job.fold.train).targets
     return objective.by_row(task, job.fold.train).targets[:, : objective.n_outputs]
+
+
+def codes_of(targets: NDArray[Any]) -> NDArray[np.intp]:
+    """Return each row's class, given a column for each class or one for two."""
+    codes = targets[:, 0] if targets.shape[1] == 1 else targets.argmax(axis=1)
+    return np.asarray(codes, dtype=np.intp)
 
 
 class Fitted(NamedTuple):
