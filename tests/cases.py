@@ -1,28 +1,25 @@
-"""Every exported estimator, and a problem that suits it.
+"""Every exported estimator, and a problem that uses all its parts.
 
-An estimator joins the battery by being listed in ``sklearn_metro.__all__``.
+An estimator joins the shared tests by being listed in ``sklearn_metro.__all__``.
 """
 
+import io
+import pickle
 from functools import partial, update_wrapper
 
 import numpy as np
 import pytest
-from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 
 import sklearn_metro
 from sklearn_metro._inputs.features import dense, from_torch
 from sklearn_metro._inputs.nested import transform, unwrap
+from sklearn_metro.models import MLPModel
 from tests.data import imbalanced, multilabel
 from tests.preference_data import choices, side_by_side
-
-EXPORTED = [getattr(sklearn_metro, name) for name in sklearn_metro.__all__]
-# The tagger reads no table; tests/estimators/test_tagger.py checks its contracts.
-ESTIMATORS = [E for E in EXPORTED if get_tags(E()).input_tags.two_d_array]
-
-DEFERRING = [E for E in ESTIMATORS if hasattr(E, "route")]
+from tests.tagging_data import tagging
 
 
 class Insider(BaseEstimator):
@@ -38,22 +35,37 @@ class Insider(BaseEstimator):
         return True
 
     def predict(self, X):
-        a, b, c = np.asarray(dense(from_torch(X)), dtype=float).T[2:5].round(3)
+        a, b, c = dense(from_torch(X)).T[2:5].astype(float).round(3)
         answers = (a > b) == (b > c)
         return (answers ^ (self.lapses & (np.abs(a - c) > 1.1))).astype(int)
 
 
 def with_experts(Estimator):
     """Give a deferral estimator experts, which need nothing but X; leave others alone."""
-    if Estimator not in DEFERRING:
+    if not hasattr(Estimator, "route"):
         return Estimator
     experts = [FrozenEstimator(Insider()), FrozenEstimator(Insider(lapses=True))]
     make = partial(Estimator, experts=experts, consultation_cost=[0.1, 0.02])
     return update_wrapper(make, Estimator, updated=())
 
 
-WITH_EXPERTS = {E: with_experts(E) for E in ESTIMATORS}
-every_estimator = pytest.mark.parametrize("Estimator", WITH_EXPERTS.values())
+ESTIMATORS = [with_experts(getattr(sklearn_metro, n)) for n in sklearn_metro.__all__]
+DEFERRING = [E for E in ESTIMATORS if hasattr(E(), "route")]
+# The tagger reads no table; tests/estimators/test_tagger.py checks its contracts.
+OF_TABLES = [E for E in ESTIMATORS if get_tags(E()).input_tags.two_d_array]
+
+every_estimator = pytest.mark.parametrize("Estimator", ESTIMATORS)
+every_table_estimator = pytest.mark.parametrize("Estimator", OF_TABLES)
+
+# Two epochs are enough to run every step, but not to converge.
+brief = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+NETWORK = {"estimator": MLPModel(4, max_epochs=2, batch_size=64), "cv": 2}
+
+
+def every_case(test):
+    """Run a test for each ``Estimator``, with the ``params`` of each kind of model."""
+    models = pytest.mark.parametrize("params", [{}, NETWORK], ids=["linear", "network"])
+    return brief(every_estimator(models(test)))
 
 
 def problem(Estimator):
@@ -61,11 +73,25 @@ def problem(Estimator):
     if hasattr(Estimator(), "route"):
         X, y = imbalanced()
         return X, np.where(np.abs(X[:, 0]) < 0.7, Insider().predict(X), y)
+    if Estimator is sklearn_metro.SequenceTagger:
+        return tagging(dicts=False)
     if Estimator is sklearn_metro.PreferenceRanker:
         X, y = choices()
         return side_by_side(X), y
     is_multilabel = get_tags(Estimator()).classifier_tags.multi_label
     return multilabel() if is_multilabel else imbalanced()
+
+
+def fit(Estimator, params, convert=None, **more):
+    """Return an estimator that is fitted on its problem, and its X."""
+    X, y = problem(Estimator)
+    X = convert(X) if convert else X
+    return clone(Estimator(**params | more)).fit(X, y), X
+
+
+def result(Estimator, params, convert=None, **more):
+    """Return the outputs of a fit on its own rows."""
+    return outputs(*fit(Estimator, params, convert, **more))
 
 
 def gains(system, X):
@@ -81,5 +107,21 @@ def outputs(estimator, X):
     steps, last = unwrap(estimator)
     if hasattr(last, "route"):
         return gains(last, transform(steps, X))
-    values = getattr(estimator, "decision_function", estimator.predict)(X)
-    return values.toarray() if sparse.issparse(values) else np.asarray(values)
+    if isinstance(last, sklearn_metro.SequenceTagger):
+        return np.concatenate(list(last.predict_marginals(X)))
+    if hasattr(last, "decision_function"):
+        return dense(estimator.decision_function(X))
+    return dense(last.predict_marginals(transform(steps, X)))
+
+
+def named_in_pickle(thing):
+    """Return the package and the name of each class and function that a pickle needs."""
+    found = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            found.add((module.partition(".")[0], name))
+            return super().find_class(module, name)
+
+    Recorder(io.BytesIO(pickle.dumps(thing))).load()
+    return found

@@ -8,7 +8,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_metro import METROClassifier, MMOClassifier
 from tests.battery import test_common_checks, test_contracts, test_hard_features
-from tests.battery.cases import outputs, problem
+from tests.cases import outputs, problem
+from tests.containers import CONTAINERS
 from tests.production.fake_device import DEVICE, PROFILES, fake_device
 
 pytestmark = [pytest.mark.slow, *[test_common_checks.pytestmark]]
@@ -58,7 +59,7 @@ def test_contract(Estimator, contract):
 def test_every_container_gives_the_result_of_the_plain_array(Estimator):
     X, y = problem(Estimator)
     expected = outputs(Estimator().fit(X, y), X)
-    for name, container in test_hard_features.CONTAINERS.items():
+    for name, container in CONTAINERS.items():
         found = outputs(Estimator().fit(container(X), y), container(X))
         assert_allclose(found, expected, atol=1e-6, err_msg=name)
 

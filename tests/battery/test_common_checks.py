@@ -1,9 +1,10 @@
 """scikit-learn's own checks."""
 
-from functools import wraps
+import traceback
 
-import numpy as np
 import pytest
+from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
@@ -11,10 +12,8 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from sklearn_metro._inputs import pairs
-from sklearn_metro._inputs.weights import count_rows
-from sklearn_metro._methods.deferral import experts
-from tests.battery.cases import WITH_EXPERTS, every_estimator
+from sklearn_metro import PreferenceRanker
+from tests.cases import OF_TABLES
 
 # The checks use tiny data and labels such as {1, 2}; saying so is the right response.
 pytestmark = pytest.mark.filterwarnings(
@@ -24,89 +23,80 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:Can't check dok sparse matrix",
 )
 
-ONE_CLASS_A_ROW = [
-    "check_classifier_not_supporting_multiclass",
-    "check_classifiers_classes",
-    "check_classifiers_one_label",
-    "check_classifiers_one_label_sample_weights",
-    "check_classifiers_regression_target",
-    "check_classifiers_train",
+# Expected failures: the reason, what the error must say, and the checks.
+OF_LABEL_SETS = [
+    (
+        "it expects one class for each row, but this estimator predicts sets of labels",
+        "",
+        "classifier_not_supporting_multiclass classifiers_classes classifiers_one_label "
+        "classifiers_one_label_sample_weights classifiers_regression_target "
+        "classifiers_train",
+    ),
+    (
+        "its label matrix holds 1 and 2, of which neither is known to mean present",
+        "Y holds the values [1, 2]",
+        "classifier_data_not_an_array estimators_dtypes fit2d_1feature "
+        "sample_weights_not_an_array sample_weights_not_overwritten "
+        "sample_weights_pandas_series sample_weights_shape",
+    ),
+]
+OF_PAIRS = [
+    (
+        "its X has an odd number of columns, but a row holds two items side by side",
+        "which two items cannot share equally",
+        "dict_unchanged dont_overwrite_parameters estimator_sparse_array "
+        "estimator_sparse_matrix estimator_sparse_tag estimators_dtypes estimators_nan_inf "
+        "estimators_pickle f_contiguous_array_estimator fit2d_predict1d fit_score_takes_y "
+        "methods_sample_order_invariance methods_subset_invariance pipeline_consistency "
+        "sample_weights_list supervised_y_2d",
+    ),
+    (
+        "y is the position of the winner, so it says nothing of the classes to come",
+        "Classifier can't train when only one class is present",
+        "classifiers_one_label",
+    ),
+]
+OF_EXPERTS = [
+    (
+        "its classes are strings, which this expert does not know; it passes without one",
+        "'expert 1' answers [1]",
+        "classifiers_classes",
+    )
 ]
 
 
-def reads_label_matrices_only(estimator):
-    return not get_tags(estimator).target_tags.single_output
+def checked(Estimator):
+    """Return the estimator. An expert says 1, which nearly every check has as a class."""
+    if not hasattr(estimator := Estimator(), "experts"):
+        return estimator
+    expert = FrozenEstimator(DummyClassifier().fit([[0]], [1]))
+    return estimator.set_params(experts=[expert], consultation_cost=0.1)
 
 
 def expected_failures(estimator):
-    if type(estimator).__name__ == "PreferenceRanker":
-        return {"check_classifiers_one_label": "y is the position of the winner"}
-    if not reads_label_matrices_only(estimator):
-        return {}
-    reason = (
-        "it expects one class for each row, but this estimator predicts sets of labels"
-    )
-    return dict.fromkeys(ONE_CLASS_A_ROW, reason)
+    if isinstance(estimator, PreferenceRanker):
+        return OF_PAIRS
+    if hasattr(estimator, "experts"):
+        return OF_EXPERTS
+    return [] if get_tags(estimator).target_tags.single_output else OF_LABEL_SETS
 
 
-def with_zero_one_labels(fit):
-    """Let a check that uses the labels {1, 2} get on with what it is checking."""
-
-    @wraps(fit)
-    def wrapper(self, X, y, *args, **kwargs):
-        values = np.asarray(y)
-        if (
-            values.dtype.kind in "iuf"
-            and values.ndim == 2
-            and set(values.flat) == {1, 2}
-        ):
-            y = values - 1
-        return fit(self, X, y, *args, **kwargs)
-
-    return wrapper
-
-
-@pytest.fixture(autouse=True)
-def pairs_of_odd_width(monkeypatch):
-    """Repeat the last of an odd number of checked columns, so that two items share them."""
-    unstack = pairs._unstack
-
-    def padded(X, item_shape):
-        width = X.shape[1]
-        return unstack(X[:, [*range(width), -1]] if width % 2 else X, item_shape)
-
-    monkeypatch.setattr(pairs, "_unstack", padded)
-
-
-@pytest.fixture(autouse=True)
-def experts_who_know_any_classes(monkeypatch):
-    """Let the experts give the first class, whatever labels and columns a check uses."""
-
-    def answers(expert, X, classes, name):
-        return np.zeros(count_rows(X), dtype=int)
-
-    monkeypatch.setattr(experts, "model_answers", answers)
-    monkeypatch.setattr(
-        experts, "model_opinions", lambda *args: (answers(*args), np.nan)
-    )
-
-
-@parametrize_with_checks(
-    [Estimator() for Estimator in WITH_EXPERTS.values()],
-    expected_failed_checks=expected_failures,
-    xfail_strict=True,
-)
-def test_common_check(estimator, check, monkeypatch):
-    if reads_label_matrices_only(estimator):
-        monkeypatch.setattr(
-            type(estimator), "fit", with_zero_one_labels(type(estimator).fit)
-        )
+@parametrize_with_checks(list(map(checked, OF_TABLES)))
+def test_common_check(estimator, check):
+    for reason, message, names in expected_failures(estimator):
+        if check.func.__name__.removeprefix("check_") in names.split():
+            with pytest.raises((AssertionError, ValueError)) as failure:
+                check(estimator)
+            assert message in "".join(traceback.format_exception(failure.value))
+            if hasattr(estimator, "experts"):
+                check(type(estimator)())
+            pytest.xfail(reason)
     check(estimator)
 
 
-@every_estimator
+@pytest.mark.parametrize("Estimator", OF_TABLES)
 @pytest.mark.parametrize(
     "check", [check_dataframe_column_names_consistency, check_param_validation]
 )
 def test_check_that_is_not_run_by_default(Estimator, check):
-    check(Estimator.__name__, Estimator())
+    check(Estimator.__name__, checked(Estimator))

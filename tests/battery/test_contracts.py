@@ -1,6 +1,5 @@
 """What every estimator promises."""
 
-import io
 import pickle
 import random
 from copy import deepcopy
@@ -20,10 +19,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_metro import _saving
 from sklearn_metro.models import LinearModel
-from tests.battery.cases import every_estimator, outputs, problem
+from tests.cases import every_table_estimator, named_in_pickle, outputs, problem
 from tests.data import matching_folds
 
-pytestmark = every_estimator
+pytestmark = every_table_estimator
 
 
 def test_grid_search_reaches_the_default_model_through_a_pipeline(Estimator):
@@ -106,15 +105,7 @@ def test_a_newer_format_is_refused(Estimator, monkeypatch):
 
 def test_fitted_state_is_arrays_and_public_classes(Estimator):
     X, y = problem(Estimator)
-    found = set()
-
-    class Recorder(pickle.Unpickler):
-        def find_class(self, module, name):
-            found.add((module.partition(".")[0], name))
-            return super().find_class(module, name)
-
-    saved = pickle.dumps(Estimator().fit(X.repeat(20, 0), y.repeat(20, 0)))
-    Recorder(io.BytesIO(saved)).load()
+    found = named_in_pickle(Estimator().fit(X.repeat(3, 0), y.repeat(3, 0)))
     others = {name for package, name in found if package != "numpy"}
     assert others - {"FrozenEstimator", "Insider"} == {
         Estimator.__name__,

@@ -9,7 +9,7 @@ from sklearn_metro import METROClassifier, MMOClassifier, SurrogateClassifier
 from sklearn_metro.losses import CompSumLoss, CostSensitiveLoss
 from sklearn_metro.metrics import CostMatrix
 from sklearn_metro.models import MLPModel
-from tests.production.cases import brief, every_estimator, fit, result
+from tests.cases import brief, every_estimator, fit, result
 
 X, Y = np.eye(6), np.eye(6, 2, dtype=int)
 

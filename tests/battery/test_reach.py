@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.battery.cases import DEFERRING, WITH_EXPERTS, problem
+from tests.cases import DEFERRING, problem
 
 
 @pytest.mark.parametrize("Estimator", DEFERRING)
 def test_the_battery_reaches_the_experts(Estimator):
     X, y = problem(Estimator)
-    system = WITH_EXPERTS[Estimator]().fit(X, y)
+    system = Estimator().fit(X, y)
     assert 0.2 < np.mean(system.route(X) > 0) < 0.95
-    assert system.score(X, y) > Estimator().fit(X, y).score(X, y) + 0.05
+    assert system.score(X, y) > type(system)().fit(X, y).score(X, y) + 0.05

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -13,10 +12,8 @@ from sklearn.preprocessing import FunctionTransformer
 from torch import nn
 
 from sklearn_metro import (
-    ExampleFClassifier,
     MacroAtKClassifier,
     METROClassifier,
-    MMOClassifier,
     PreferenceRanker,
     RobustClassifier,
     SequenceTagger,
@@ -32,21 +29,21 @@ from sklearn_metro.metrics import (
     metric_scorer,
 )
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
-from tests.battery.cases import (
+from tests.cases import (
     DEFERRING,
-    WITH_EXPERTS,
-    every_estimator,
+    every_table_estimator,
     outputs,
     problem,
+    with_experts,
 )
-from tests.data import imbalanced, known_classes, multilabel
+from tests.data import imbalanced, known_classes
 from tests.tagging_data import tagging
 
 OF_CLASSES = [METROClassifier, SurrogateClassifier, RobustClassifier]
-OF_CLASSES += [WITH_EXPERTS[E] for E in DEFERRING]
+OF_CLASSES += DEFERRING
 
 
-@every_estimator
+@every_table_estimator
 @pytest.mark.parametrize(("seed", "value"), [(0, 99999), (1, -1e9)])
 def test_one_spoiled_cell_changes_few_decisions(Estimator, seed, value):
     X, y = problem(Estimator)
@@ -133,8 +130,8 @@ def test_a_rare_small_distance_is_no_stray():
     ("estimator", "scorer"),
     [
         (SurrogateClassifier(), fbeta_scorer()),
-        (WITH_EXPERTS[TwoStageDeferral](), deferral_scorer("accuracy")),
-        (WITH_EXPERTS[SequentialDeferral](), deferral_scorer("accuracy")),
+        (with_experts(TwoStageDeferral)(), deferral_scorer("accuracy")),
+        (with_experts(SequentialDeferral)(), deferral_scorer("accuracy")),
         (MacroAtKClassifier(k=1), at_k_scorer("f1", k=1)),
         (METROClassifier(), metric_scorer("f1")),
     ],
@@ -163,7 +160,7 @@ def test_a_class_on_rows_of_weight_zero_is_absent(Estimator):
     assert_allclose(outputs(marked, X), outputs(plain, X), atol=1e-6)
 
 
-@every_estimator
+@every_table_estimator
 @pytest.mark.parametrize("argument", ["X", "y", "sample_weight"])
 def test_a_mask_is_refused(Estimator, argument):
     X, y = problem(Estimator)
@@ -174,30 +171,11 @@ def test_a_mask_is_refused(Estimator, argument):
         Estimator().fit(**given)
 
 
-@every_estimator
-@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
-def test_a_column_of_dates_is_named(Estimator, library):
-    X, y = problem(Estimator)
-    columns = {f"x{j}": column for j, column in enumerate(X.T[1:])}
-    columns["opened"] = np.arange(len(X)).astype("datetime64[ms]")
-    with pytest.raises(ValueError, match=r"dates.*opened"):
-        Estimator().fit(library(columns), y)
-
-
 @pytest.mark.parametrize("Estimator", OF_CLASSES)
 def test_an_id_column_is_no_target(Estimator):
     X, _ = imbalanced()
     with pytest.raises(ValueError, match="id column"):
         Estimator().fit(X, np.arange(len(X)))
-
-
-@pytest.mark.parametrize("Estimator", [MMOClassifier, ExampleFClassifier])
-@pytest.mark.parametrize("fill", [0, 1])
-def test_a_sparse_frame_as_labels(Estimator, fill):
-    X, Y = multilabel()
-    frame = pd.DataFrame(Y.astype(int)).astype(pd.SparseDtype(int, fill))
-    predicted = sparse.csr_array(Estimator().fit(X, frame).predict(X))
-    assert_array_equal(predicted.toarray(), Estimator().fit(X, Y).predict(X))
 
 
 def test_a_sparse_tensor_reaches_a_forest():

@@ -9,7 +9,7 @@ from sklearn_metro.metrics import (
     jaccard_scorer,
     metric_score,
 )
-from tests.battery.test_hard_features import with_zeros_and_duplicates
+from tests.containers import with_zeros_and_duplicates
 
 
 @pytest.mark.parametrize(

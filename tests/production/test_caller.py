@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_metro import METROClassifier, MMOClassifier, SequenceTagger
 from sklearn_metro.models import LinearModel
+from tests.cases import every_case, fit, problem
 from tests.data import imbalanced
-from tests.production.cases import every_case, fit, problem
 
 
 @contextmanager
@@ -33,9 +33,9 @@ def every_output(Estimator, params):
     estimator, _ = fit(
         Estimator, {"estimator": LinearModel(alpha=0.01), "cv": 2} | params
     )
-    X, y, extra = problem(Estimator)
-    given, found = {"X": X, "y": y, "random_state": 0, **extra}, {}
-    for name in dir(Estimator):
+    X, y = problem(Estimator)
+    given, found = {"X": X, "y": y, "random_state": 0}, {}
+    for name in dir(type(estimator)):
         if name.startswith(("_", "fit", "score_items")) or name.endswith("_"):
             continue
         method = getattr(estimator, name, None)

@@ -16,8 +16,8 @@ from sklearn_metro import MacroAtKClassifier, METROClassifier, MMOClassifier
 from sklearn_metro._parallel import run_all
 from sklearn_metro.models import LinearModel
 from sklearn_metro.models._solver._trainer import LinearTrainer
+from tests.cases import NETWORK, brief, every_case, every_estimator, result
 from tests.data import imbalanced, multilabel
-from tests.production.cases import NETWORK, brief, every_case, every_estimator, result
 
 # One worker of the test run starts the cluster, and the processes of joblib.
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]

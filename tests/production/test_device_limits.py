@@ -24,8 +24,8 @@ from sklearn_metro.models._solver._margin_risk import MarginRisk
 from sklearn_metro.models._solver._robust_risk import RobustRisk
 from sklearn_metro.models._solver._row_risk import RowRisk
 from sklearn_metro.models._solver._sparse import sparse_matrix
+from tests.cases import brief, result
 from tests.data import imbalanced, multilabel
-from tests.production.cases import brief, result
 from tests.production.fake_device import DEVICE, PROFILES, fake_device
 from tests.tagging_data import tagging
 

@@ -22,16 +22,16 @@ from sklearn_metro.datasets import make_long_tail
 from sklearn_metro.decoding import general_f_maximizer, viterbi, weighted_top_k
 from sklearn_metro.metrics import CostMatrix, RecallAtPrecision
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
-from tests.battery.cases import ESTIMATORS
-from tests.data import imbalanced, rings
-from tests.production.cases import (
+from tests.cases import (
     NETWORK,
+    OF_TABLES,
     brief,
     every_case,
-    finest,
     fit,
+    outputs,
     result,
 )
+from tests.data import imbalanced, rings
 from tests.production.fake_device import DEVICE, PROFILES, fake_device
 from tests.tagging_data import tagging
 
@@ -54,7 +54,7 @@ def tolerance(device):
 def agree(device, Estimator, params, convert=None):
     estimator, X = fit(Estimator, params, convert, device=device)
     expected = result(Estimator, params, convert)
-    assert_allclose(finest(estimator, X), expected, atol=tolerance(device))
+    assert_allclose(outputs(estimator, X), expected, atol=tolerance(device))
 
 
 @pytest.mark.parametrize(
@@ -204,12 +204,12 @@ def test_the_solver_sends_X_once_unless_it_does_not_fit(profile, itemsize):
 
 
 @brief
-@pytest.mark.parametrize("Estimator", ESTIMATORS)  # The tagger sends tokens by batch.
+@pytest.mark.parametrize("Estimator", OF_TABLES)  # The tagger sends tokens by batch.
 def test_a_network_neither_sends_nor_waits_for_each_batch(Estimator):
     counts = []
     for batch_size in (200, 10):
         model = MLPModel(4, max_epochs=1, batch_size=batch_size)
-        models = dict.fromkeys(Estimator._model_parameters, model)
+        models = dict.fromkeys(Estimator()._model_parameters, model)
         with fake_device() as traffic:
             fit(Estimator, models, cv=0.3, device=DEVICE)
         counts.append(traffic)

@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from sklearn_metro.models import TorchModel
-from tests.production.cases import (
+from tests.cases import (
     brief,
     every_case,
     every_estimator,
-    finest,
     fit,
+    outputs,
     problem,
 )
 
@@ -72,15 +72,15 @@ class GivesNaN(LogisticRegression):
 def test_a_failed_fit_leaves_the_estimator_as_it_was(Estimator, model, error, cause):
     if Estimator.__name__ in OWN_LOSS and isinstance(model, LogisticRegression):
         error, cause = (TypeError, ValueError), "LinearModel"
-    X, y, extra = problem(Estimator)
+    X, y = problem(Estimator)
     fresh, fitted = Estimator(), fit(Estimator, {"cv": 2})[0]
-    expected, random_state = finest(fitted, X), torch.get_rng_state()
+    expected, random_state = outputs(fitted, X), torch.get_rng_state()
     for estimator in (fresh, fitted):
         with pytest.raises(error, match=cause):
-            estimator.set_params(estimator=model).fit(X, y, **extra)
+            estimator.set_params(estimator=model).fit(X, y)
     with pytest.raises(NotFittedError):
         check_is_fitted(fresh)
-    assert_array_equal(finest(fitted, X), expected)
+    assert_array_equal(outputs(fitted, X), expected)
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
@@ -90,7 +90,7 @@ def test_nan_scores_never_come_back(Estimator, params):
     model = estimator.estimators_[0]
     (model.coefs_[0] if params else model.coef_)[:] = np.nan
     with pytest.raises(ValueError, match="NaN"):
-        finest(estimator, X)
+        outputs(estimator, X)
 
 
 @every_case
@@ -98,8 +98,8 @@ def test_threads_can_predict_at_once(Estimator, params):
     estimator, X = fit(Estimator, params)
     batches = [X[start : start + 30] for start in range(24)]
     before = pickle.dumps(estimator)
-    expected = [finest(estimator, batch) for batch in batches]
+    expected = [outputs(estimator, batch) for batch in batches]
     with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(lambda batch: finest(estimator, batch), batches))
+        found = list(pool.map(lambda batch: outputs(estimator, batch), batches))
     assert_array_equal(np.concatenate(found), np.concatenate(expected))
     assert pickle.dumps(estimator) == before

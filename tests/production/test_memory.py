@@ -22,9 +22,8 @@ from sklearn_metro import (
 from sklearn_metro._inputs import folds
 from sklearn_metro.datasets import make_long_tail
 from sklearn_metro.models import LinearModel, MLPModel, _scaling
-from tests.battery.cases import ESTIMATORS
+from tests.cases import OF_TABLES, every_estimator, fit, outputs, problem, result
 from tests.data import imbalanced, multilabel
-from tests.production.cases import every_estimator, finest, fit, problem, result
 
 pytestmark = pytest.mark.slow
 
@@ -82,21 +81,20 @@ def test_a_memmap_is_never_copied_whole(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Tuning on")
 @pytest.mark.parametrize(
-    "Estimator", [E for E in ESTIMATORS if E is not PreferenceRanker]
+    "Estimator", [E for E in OF_TABLES if E is not PreferenceRanker]
 )
 def test_no_estimator_copies_its_table(Estimator, tmp_path, monkeypatch):
     monkeypatch.setattr("sklearn_metro.models._solver._design._BLOCK_VALUES", 2**19)
-    X, y, extra = problem(Estimator)
+    X, y = problem(Estimator)
     X = np.hstack([X, np.zeros((len(X), 295))], dtype=np.float32).repeat(200, 0)
     X, y = on_disk(tmp_path / "X.npy", X), y.repeat(200, 0)
-    extra = {key: value.repeat(200, 0) for key, value in extra.items()}
     estimator = Estimator(LinearModel(alpha=0.1, tol=0.3), cv=0.5)
     if Estimator is ExampleFClassifier:
         estimator.set_params(method="independent")
-    if Estimator is TwoStageDeferral:
+    if isinstance(estimator, TwoStageDeferral):
         estimator.set_params(router=LinearModel(alpha=0.1, tol=0.3), router_input="all")
     with config_context(working_memory=8):
-        used = peak_bytes(lambda: finest(estimator.fit(X, y, **extra), X))
+        used = peak_bytes(lambda: outputs(estimator.fit(X, y), X))
     assert used < 0.75 * X.nbytes
 
 

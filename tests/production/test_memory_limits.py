@@ -23,8 +23,8 @@ from sklearn_metro import (
 from sklearn_metro._inputs import memory
 from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from sklearn_metro.models._solver._design import DenseBlock
+from tests.cases import brief
 from tests.data import imbalanced
-from tests.production.cases import brief
 
 MIB = 2**20
 V1, NO_LIMIT = "memory.limit_in_bytes", 2**63 - 4096

@@ -15,7 +15,7 @@ from sklearn_metro import (
     _saving,
     metrics,
 )
-from tests.production.cases import every_case, finest, fit, problem
+from tests.cases import every_case, fit, outputs, problem, with_experts
 
 
 def through_pickle(thing):
@@ -34,7 +34,7 @@ def skops_io():
 def through_skops(thing):
     saved = skops_io().dumps(thing)
     types = skops_io().get_untrusted_types(data=saved)
-    assert all(name.startswith("sklearn_metro.") for name in types), types
+    assert all(name.startswith(("sklearn_metro.", "tests.")) for name in types), types
     return skops_io().loads(saved, trusted=types)
 
 
@@ -42,7 +42,7 @@ def through_skops(thing):
 def test_a_saved_estimator_gives_the_same_output(Estimator, params):
     estimator, X = fit(Estimator, params)
     for copy in (through_pickle, through_joblib, through_skops):
-        assert_array_equal(finest(copy(estimator), X), finest(estimator, X))
+        assert_array_equal(outputs(copy(estimator), X), outputs(estimator, X))
 
 
 @pytest.mark.parametrize(
@@ -52,12 +52,12 @@ def test_a_saved_estimator_gives_the_same_output(Estimator, params):
         (METROClassifier, metrics.jaccard_scorer()),
         (METROClassifier, metrics.metric_scorer(metrics.BalancedAccuracy())),
         (MacroAtKClassifier, metrics.at_k_scorer("recall", k=1)),
-        (TwoStageDeferral, metrics.deferral_scorer()),
-        (SequentialDeferral, metrics.deferral_scorer()),
+        (with_experts(TwoStageDeferral), metrics.deferral_scorer()),
+        (with_experts(SequentialDeferral), metrics.deferral_scorer()),
     ],
 )
 def test_a_saved_scorer_gives_the_same_score(Estimator, scorer):
-    X, y, _ = problem(Estimator)
+    X, y = problem(Estimator)
     estimator = Estimator().fit(X, y)
     for copy in (through_pickle, through_joblib):
         assert copy(scorer)(estimator, X, y) == scorer(estimator, X, y)
