@@ -1,5 +1,7 @@
 """Settings for the tests and the doctests."""
 
+import gc
+
 import pytest
 import torch
 from threadpoolctl import threadpool_limits
@@ -17,3 +19,8 @@ def pytest_runtest_setup(item):
     """Skip the tests that need a GPU where there is none."""
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking every imported module again and again."""
+    gc.freeze()

@@ -124,7 +124,9 @@ def ours(
     row["predict"] = time.perf_counter() - start
     row["peak GB"] = common.memory("VmHWM") / 1e9
     row["P@1"] = precision_at_1(Y_test, estimator.predict_marginals(X_test))
-    row["million weights"] = getattr(estimator.estimator_, "n_weights_", np.nan) / 1e6
+    row["million weights"] = (
+        getattr(estimator.estimator_, "n_nonzero_coefs_", np.nan) / 1e6
+    )
     return row
 
 

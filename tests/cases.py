@@ -5,6 +5,7 @@ An estimator joins the shared tests by being listed in ``sklearn_metro.__all__``
 
 import io
 import pickle
+from copy import deepcopy
 from functools import partial, update_wrapper
 
 import numpy as np
@@ -87,6 +88,16 @@ def fit(Estimator, params, convert=None, **more):
     X, y = problem(Estimator)
     X = convert(X) if convert else X
     return clone(Estimator(**params | more)).fit(X, y), X
+
+
+_FITTED = {}
+
+
+def fitted(Estimator, params=None):
+    """Return what :func:`fit` does. The fit is done once, and each caller gets a copy."""
+    if (key := (Estimator, repr(params or {}))) not in _FITTED:
+        _FITTED[key] = fit(Estimator, params or {})
+    return deepcopy(_FITTED[key])
 
 
 def result(Estimator, params, convert=None, **more):

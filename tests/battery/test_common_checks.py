@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from sklearn_metro import PreferenceRanker
+from sklearn_metro import METROClassifier, MMOClassifier, PreferenceRanker
 from tests.cases import OF_TABLES
 
 # The checks use tiny data and labels such as {1, 2}; saying so is the right response.
@@ -81,8 +81,8 @@ def expected_failures(estimator):
     return [] if get_tags(estimator).target_tags.single_output else OF_LABEL_SETS
 
 
-@parametrize_with_checks(list(map(checked, OF_TABLES)))
-def test_common_check(estimator, check):
+def run(estimator, check):
+    """Run a check; one that is expected to fail must fail, and for its reason."""
     for reason, message, names in expected_failures(estimator):
         if check.func.__name__.removeprefix("check_") in names.split():
             with pytest.raises((AssertionError, ValueError)) as failure:
@@ -92,6 +92,19 @@ def test_common_check(estimator, check):
                 check(type(estimator)())
             pytest.xfail(reason)
     check(estimator)
+
+
+@parametrize_with_checks([METROClassifier(), MMOClassifier()])
+def test_common_check(estimator, check):
+    run(estimator, check)
+
+
+@pytest.mark.slow
+@parametrize_with_checks(
+    [checked(E) for E in OF_TABLES if E not in (METROClassifier, MMOClassifier)]
+)
+def test_common_check_of_the_others(estimator, check):
+    run(estimator, check)
 
 
 @pytest.mark.parametrize("Estimator", OF_TABLES)

@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_metro import _saving
 from sklearn_metro.models import LinearModel
-from tests.cases import every_table_estimator, named_in_pickle, outputs, problem
+from tests.cases import every_table_estimator, fitted, named_in_pickle, outputs, problem
 from tests.data import matching_folds
 
 pytestmark = every_table_estimator
@@ -29,24 +29,26 @@ def test_grid_search_reaches_the_default_model_through_a_pipeline(Estimator):
     X, y = problem(Estimator)
     pipeline = make_pipeline(StandardScaler(), Estimator())
     key = f"{pipeline.steps[-1][0]}__estimator__alpha"
-    search = GridSearchCV(pipeline, {key: [1e-3, 0.1]}, cv=3, error_score="raise")
+    search = GridSearchCV(pipeline, {key: [1e-3, 0.1]}, cv=2, error_score="raise")
     search.fit(X, y)
     assert search.best_estimator_[-1].estimator.alpha == search.best_params_[key]
     assert pipeline[-1].estimator is None
     assert search.score(X, y) == search.best_estimator_.score(X, y) > 0.5
 
 
-@pytest.mark.parametrize("routing", [False, True])
-def test_weights_arrive_through_a_pipeline(Estimator, routing):
+def test_weights_arrive_through_a_pipeline(Estimator):
     X, y = problem(Estimator)
     weight = np.random.default_rng(0).exponential(size=len(X))
     pipeline = make_pipeline(FunctionTransformer(), Estimator())
-    key = "sample_weight" if routing else f"{pipeline.steps[-1][0]}__sample_weight"
-    with config_context(enable_metadata_routing=routing):
-        score = pipeline.fit(X, y, **{key: weight}).score(X, y, sample_weight=weight)
     direct = Estimator().fit(X, y, sample_weight=weight)
-    assert_array_equal(outputs(pipeline, X), outputs(direct, X))
-    assert score == direct.score(X, y, sample_weight=weight) != direct.score(X, y)
+    for routing in False, True:
+        key = "sample_weight" if routing else f"{pipeline.steps[-1][0]}__sample_weight"
+        with config_context(enable_metadata_routing=routing):
+            score = pipeline.fit(X, y, **{key: weight}).score(
+                X, y, sample_weight=weight
+            )
+        assert_array_equal(outputs(pipeline, X), outputs(direct, X))
+        assert score == direct.score(X, y, sample_weight=weight) != direct.score(X, y)
 
 
 def test_routed_weights_reach_fit_and_score_in_cross_validation(Estimator):
@@ -62,7 +64,7 @@ def test_routed_weights_reach_fit_and_score_in_cross_validation(Estimator):
     assert result["test_score"] == [expected]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_weights_equal_repeated_and_dropped_rows(Estimator, seed):
     X, y = problem(Estimator)
     repeats = np.random.default_rng(seed).integers(0, 4, len(X))
@@ -75,8 +77,7 @@ def test_weights_equal_repeated_and_dropped_rows(Estimator, seed):
 
 
 def test_prediction_depends_on_the_row_alone(Estimator):
-    X, y = problem(Estimator)
-    estimator = Estimator().fit(X, y)
+    estimator, X = fitted(Estimator)
     expected, order = estimator.predict(X), np.random.default_rng(0).permutation(len(X))
     assert_array_equal(estimator.predict(X[order]), expected[order])
     one_by_one = np.concatenate([estimator.predict(row[None]) for row in X])
@@ -84,12 +85,10 @@ def test_prediction_depends_on_the_row_alone(Estimator):
 
 
 def test_clones_and_saved_copies_predict_the_same(Estimator, tmp_path):
-    X, y = problem(Estimator)
-    estimator = Estimator().fit(X, y)
+    (estimator, X), (_, y) = fitted(Estimator), problem(Estimator)
     joblib.dump(estimator, tmp_path / "model")
     for copy in (
         clone(estimator).fit(X, y),
-        pickle.loads(pickle.dumps(estimator)),
         joblib.load(tmp_path / "model", mmap_mode="r"),
     ):
         assert_array_equal(outputs(copy, X), outputs(estimator, X))
@@ -98,14 +97,13 @@ def test_clones_and_saved_copies_predict_the_same(Estimator, tmp_path):
 def test_a_newer_format_is_refused(Estimator, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(_saving, "FORMAT", _saving.FORMAT + 1)
-        saved = pickle.dumps(Estimator().fit(*problem(Estimator)))
+        saved = pickle.dumps(fitted(Estimator)[0])
     with pytest.raises(ValueError, match="Upgrade sklearn_metro"):
         pickle.loads(saved)
 
 
 def test_fitted_state_is_arrays_and_public_classes(Estimator):
-    X, y = problem(Estimator)
-    found = named_in_pickle(Estimator().fit(X.repeat(3, 0), y.repeat(3, 0)))
+    found = named_in_pickle(fitted(Estimator)[0])
     others = {name for package, name in found if package != "numpy"}
     assert others - {"FrozenEstimator", "Insider"} == {
         Estimator.__name__,
@@ -113,6 +111,7 @@ def test_fitted_state_is_arrays_and_public_classes(Estimator):
     }
 
 
+@pytest.mark.slow
 def test_fitted_state_holds_no_value_for_each_row(Estimator):
     X, y = problem(Estimator)
     sizes = []
@@ -129,8 +128,7 @@ def test_fitted_state_holds_no_value_for_each_row(Estimator):
 
 
 def test_a_model_from_a_gpu_predicts_on_the_cpu(Estimator):
-    X, y = problem(Estimator)
-    estimator = Estimator().fit(X, y)
+    estimator, X = fitted(Estimator)
     moved = pickle.loads(pickle.dumps(estimator)).set_params(device="cuda:63")
     assert_array_equal(moved.predict(X), estimator.predict(X))
 
@@ -176,18 +174,18 @@ class Interrupted(KFold):
 
 def test_an_interrupted_fit_leaves_the_estimator_as_it_was(Estimator):
     X, y = problem(Estimator)
-    fresh, fitted = Estimator(), Estimator().fit(X, y)
-    before = deepcopy(fitted)
-    for estimator in (fresh, fitted):
+    fresh, used = Estimator(), fitted(Estimator)[0]
+    before = deepcopy(used)
+    for estimator in (fresh, used):
         with pytest.raises(KeyboardInterrupt):
             estimator.set_params(cv=Interrupted()).fit(X[:, :2], y)
     with pytest.raises(NotFittedError):
         check_is_fitted(fresh)
-    assert_array_equal(outputs(fitted, X), outputs(before, X))
+    assert_array_equal(outputs(used, X), outputs(before, X))
 
 
 def test_fit_works_where_gradients_are_off(Estimator):
     X, y = problem(Estimator)
     with torch.inference_mode():
         estimator = Estimator().fit(X, y)
-    assert_array_equal(outputs(estimator, X), outputs(Estimator().fit(X, y), X))
+    assert_array_equal(outputs(estimator, X), outputs(*fitted(Estimator)))

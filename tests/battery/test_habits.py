@@ -9,7 +9,7 @@ from sklearn_metro import METROClassifier, MMOClassifier, SurrogateClassifier
 from sklearn_metro.losses import CompSumLoss, CostSensitiveLoss
 from sklearn_metro.metrics import CostMatrix
 from sklearn_metro.models import MLPModel
-from tests.cases import brief, every_estimator, fit, result
+from tests.cases import brief, every_estimator, fitted, result
 
 X, Y = np.eye(6), np.eye(6, 2, dtype=int)
 
@@ -25,7 +25,7 @@ def test_no_cv_is_the_default_one(Estimator):
 def test_the_one_fitted_model_is_at_hand(Estimator):
     with pytest.raises(NotFittedError):
         _ = Estimator().estimator_
-    estimator, _ = fit(Estimator, {})
+    estimator, _ = fitted(Estimator)
     assert [estimator.estimator_] == estimator.estimators_
 
 

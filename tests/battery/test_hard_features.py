@@ -37,9 +37,7 @@ def assert_same_as_plain(Estimator, X, y, other, form="floats"):
     assert_array_equal(actual.predict(other), expected.predict(X))
 
 
-@pytest.mark.parametrize(
-    "container", ["pandas", "float16", "negative strides", "tensor", "int64 indices"]
-)
+@pytest.mark.parametrize("container", ["pandas", "float16", "tensor", "int64 indices"])
 def test_container_gives_the_result_of_the_plain_array(Estimator, container):
     X, y = problem(Estimator)
     assert_same_as_plain(Estimator, X, y, CONTAINERS[container](X))
@@ -55,10 +53,12 @@ def test_integers_and_booleans(Estimator, dtype, container):
     assert_same_as_plain(Estimator, X, y, container(X.astype(dtype)), form)
 
 
-def test_read_only_memmap(Estimator, tmp_path):
+def test_a_read_only_memmap_with_negative_strides(Estimator, tmp_path):
     X, y = problem(Estimator)
-    np.save(tmp_path / "X.npy", X)
-    assert_same_as_plain(Estimator, X, y, np.load(tmp_path / "X.npy", mmap_mode="r"))
+    np.save(tmp_path / "X.npy", X[::-1])
+    assert_same_as_plain(
+        Estimator, X, y, np.load(tmp_path / "X.npy", mmap_mode="r")[::-1]
+    )
 
 
 def test_sparse_input_is_not_tidied_in_place(Estimator):

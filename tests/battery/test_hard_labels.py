@@ -30,7 +30,11 @@ X, Y = multilabel()
 
 pytestmark = pytest.mark.parametrize(
     "make",
-    [MMOClassifier, partial(MMOClassifier, average="macro"), ExampleFClassifier],
+    [
+        pytest.param(MMOClassifier, marks=pytest.mark.slow),
+        partial(MMOClassifier, average="macro"),
+        ExampleFClassifier,
+    ],
     ids=["micro", "macro", "samples"],
 )
 
@@ -58,7 +62,7 @@ def test_another_form_of_y_gives_the_same_labels(make, labels):
 def test_int8_labels_beyond_the_127th_column(make):
     X, Y = multilabel(100, 130)
     assert_array_equal(
-        make().fit(X, Y.astype(np.int8)).predict(X), make().fit(X, Y).predict(X)
+        make(cv=2).fit(X, Y.astype(np.int8)).predict(X), make(cv=2).fit(X, Y).predict(X)
     )
 
 
@@ -89,7 +93,7 @@ def test_score_refuses_columns_in_another_order(make):
         None,
         MultiOutputClassifier(LogisticRegression()),
         RandomForestClassifier(3),
-        MLPModel(4),
+        MLPModel(4, cycle_epochs=2),
     ],
 )
 def test_labels_that_are_never_always_or_once_on(make, model):
@@ -132,7 +136,7 @@ def test_sparse_labels_in_a_search(make):
 @pytest.mark.parametrize(
     "model",
     [
-        MLPModel(8),
+        MLPModel(8, learning_rate=0.05, n_iter_no_change=3),
         NeuralNetClassifier(torch.nn.Linear(5, 4), lr=0.5, max_epochs=20, verbose=0),
         make_pipeline(StandardScaler(), LogisticRegression()),
         LinearSVC(),
@@ -143,7 +147,7 @@ def test_sparse_labels_in_a_search(make):
 )
 def test_every_kind_of_model_comes_close_to_the_linear_one(make, model):
     test = multilabel(2000, seed=5)
-    expected = make().fit(X, Y).score(*test)
+    expected = plain_fit(make).score(*test)
     assert make(model, cv=2).fit(X, sparse.csr_array(Y)).score(*test) > expected - 0.04
 
 

@@ -32,6 +32,7 @@ from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from tests.cases import (
     DEFERRING,
     every_table_estimator,
+    fitted,
     outputs,
     problem,
     with_experts,
@@ -49,8 +50,8 @@ def test_one_spoiled_cell_changes_few_decisions(Estimator, seed, value):
     X, y = problem(Estimator)
     spoiled = X.copy()
     spoiled[tuple(np.random.default_rng(seed).integers(X.shape))] = value
-    clean, other = (Estimator().fit(rows, y).predict(X) for rows in (X, spoiled))
-    assert np.mean(clean == other) > 0.95
+    clean, other = fitted(Estimator)[0], Estimator().fit(spoiled, y)
+    assert np.mean(clean.predict(X) == other.predict(X)) > 0.95
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

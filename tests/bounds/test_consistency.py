@@ -85,7 +85,7 @@ def test_worked_values_for_three_classes(loss, value, rate):
     assert bound.growth_rate == rate
 
 
-@pytest.mark.parametrize("limit", [None, 1.5])
+@pytest.mark.parametrize("limit", [None, pytest.param(1.5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("loss", MARGIN_LOSSES, ids=repr)
 def test_a_margin_loss_knows_the_bound_that_the_search_finds(loss, limit):
     known, found = (f(loss, score_limit=limit) for f in (consistency_bound, searched))
@@ -104,7 +104,9 @@ def test_the_search_does_not_depend_on_the_scale_of_the_scores(loss):
     assert_allclose(searched(loss).transform(REGRETS), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("n_classes", "limit"), [(2, 0.4), (3, None)])
+@pytest.mark.parametrize(
+    ("n_classes", "limit"), [(2, 0.4), pytest.param(3, None, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("loss", MULTICLASS_LOSSES, ids=repr)
 def test_a_multiclass_bound_holds_on_random_distributions(loss, n_classes, limit):
     rng = np.random.default_rng(0)
@@ -137,6 +139,7 @@ def test_a_binary_bound_holds_on_random_distributions(loss, limit):
     assert (bound.transform(regrets) <= surrogate + 1e-9).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [CompSumLoss("mae"), ConstrainedLoss("linear_core")])
 def test_the_search_does_not_refute_a_closed_form_for_more_classes(loss):
     claim = consistency_bound(loss, n_classes=4).transform

@@ -93,6 +93,7 @@ def test_the_bound_holds_for_the_mean_over_labels_with_their_own_levels(loss):
     assert 0.9 < ratios.max() <= 1.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_labels", [1, 3])
 def test_the_bound_of_the_loss_over_label_sets(n_labels):
     rng = np.random.default_rng(0)

@@ -71,6 +71,7 @@ def misses(metric, chance, n_draws=400):
     return certified / n_draws, wrong / n_draws
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "limit"), LIMITS)
 def test_a_limit_holds_with_its_confidence_and_not_much_more(kind, limit):
     certified, wrong = misses(

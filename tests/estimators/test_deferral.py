@@ -25,6 +25,7 @@ from sklearn_metro import TwoStageDeferral
 from sklearn_metro.models import LinearModel, MLPModel
 from tests.data import in_sample, matching_folds
 from tests.deferral_data import noisy, specialists
+from tests.grids import diagonal
 
 X, Y, ANSWERS = specialists(1000)
 X_NEW, Y_NEW, ANSWERS_NEW = specialists(4000, seed=1)
@@ -46,8 +47,10 @@ def system():
     return fit()
 
 
-@pytest.mark.parametrize("setting", ["predictor_rejector", "score_based"])
-@pytest.mark.parametrize("loss", ["logistic", "exponential", "gce", "mae"])
+@diagonal(
+    setting=["predictor_rejector", "score_based"],
+    loss=["logistic", "exponential", "gce", "mae"],
+)
 def test_every_surrogate_finds_the_specialists(system, setting, loss):
     other = fit(setting=setting, loss=loss)
     assert new_loss(other) < 0.095
@@ -111,6 +114,7 @@ def test_a_target_encoder_does_not_leak_the_label_to_the_router():
     assert system.report_["cost"][-1] > 0.22  # Nothing predicts y, so 0.25 is the best.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("router_input", ["auto", "all"])
 def test_thousands_of_sparse_features_do_not_drown_the_confidence(router_input):
     def widened(X):

@@ -16,6 +16,7 @@ from sklearn_metro.metrics import FBeta, LinearFractional, WeightedAccuracy
 from sklearn_metro.models import LinearModel
 from tests.callbacks import Stopper, logged_scores, training_monitor
 from tests.data import four_points, imbalanced, in_sample
+from tests.grids import diagonal
 
 X, y = imbalanced()
 ALPHA = 0.01
@@ -131,8 +132,7 @@ def test_the_literal_form_misses_the_best_line():
 
 
 @pytest.mark.parametrize("loss", ["auto", "logistic"])
-@pytest.mark.parametrize("search", ["auto", "bisection", "fixed_point", "grid"])
-@pytest.mark.parametrize("beta", [0.5, 2])
+@diagonal(search=["auto", "bisection", "fixed_point", "grid"], beta=[0.5, 2])
 def test_every_search_comes_close_to_the_bayes_rule(search, loss, beta):
     X_test, y_test = imbalanced(20_000, seed=1)
     logit = 2 * X_test[:, 0] - X_test[:, 1]

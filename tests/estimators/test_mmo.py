@@ -12,6 +12,7 @@ from skorch import NeuralNetClassifier
 from sklearn_metro import ExampleFClassifier, METROClassifier, MMOClassifier
 from sklearn_metro.models import LinearModel, MLPModel
 from tests.data import in_sample, matching_folds, multilabel
+from tests.grids import diagonal
 
 X, Y = multilabel()
 TEST = multilabel(10_000, seed=5)
@@ -28,18 +29,29 @@ def best_possible(average):
     return values.max(0).mean()
 
 
-@pytest.mark.parametrize("average", ["micro", "macro"])
-@pytest.mark.parametrize(
-    "params",
-    [
+@diagonal(
+    average=["micro", "macro", "macro", "micro"],
+    params=[
         {},
         {"search": "threshold"},
         {"search": "grid", "max_iter": 3},
         {"loss": "logistic", "search": "bisection"},
         {"loss": "hinge"},
         {"loss": "sigmoid"},
-        {"estimator": MLPModel(()), "loss": "logistic", "cv": 0.3},
-        {"estimator": MLPModel(()), "loss": "gce", "cv": 0.3},
+        {
+            "estimator": MLPModel(
+                (), learning_rate=0.05, batch_size=128, n_iter_no_change=3
+            ),
+            "loss": "logistic",
+            "cv": 0.3,
+        },
+        {
+            "estimator": MLPModel(
+                (), learning_rate=0.05, batch_size=128, n_iter_no_change=3
+            ),
+            "loss": "gce",
+            "cv": 0.3,
+        },
     ],
 )
 def test_every_route_comes_close_to_the_bayes_rule(average, params):

@@ -186,6 +186,7 @@ def test_weights_and_margins_reach_a_network():
     assert ranker.decision_function(pairs[:1]) == pytest.approx(-3.10665, abs=0.1)
 
 
+@pytest.mark.slow
 def test_items_with_several_axes_and_any_number_of_jobs():
     images = X[..., None].repeat(2, axis=3)
     one, two = (

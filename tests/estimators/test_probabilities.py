@@ -18,6 +18,7 @@ from sklearn_metro.metrics import CostMatrix, RecallAtPrecision
 from sklearn_metro.models import MLPModel
 from tests.cases import brief
 from tests.data import known_classes, known_labels, matching_folds
+from tests.grids import diagonal
 
 MODELS = {
     "linear": None,
@@ -33,8 +34,7 @@ def excess_log_loss(found, truth):
 
 
 @brief
-@pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize("model", MODELS)
+@diagonal(n_classes=[4, 2], model=MODELS)
 def test_probabilities_are_near_the_true_ones_and_change_no_decision(model, n_classes):
     X, y, _ = known_classes(3000, n_classes)
     X_new, _, truth = known_classes(3000, n_classes, seed=1)

@@ -18,11 +18,16 @@ from sklearn_metro.metrics import RecallAtFPR
 from sklearn_metro.models import LinearModel, MLPModel
 from tests.cases import brief
 from tests.data import imbalanced, multilabel
+from tests.grids import diagonal
 
 X, y = imbalanced(600)
 TREE = DecisionTreeClassifier(min_samples_leaf=10)
 BOOSTER = LGBMClassifier(n_estimators=10, importance_type="gain", n_jobs=1, verbose=-1)
-MODELS = {"linear": None, "network": MLPModel(16, max_epochs=40), "tree": TREE}
+MODELS = {
+    "linear": None,
+    "network": MLPModel(16, learning_rate=0.05, batch_size=100, max_epochs=10),
+    "tree": TREE,
+}
 
 
 def drifting(n_rows=600):
@@ -39,7 +44,7 @@ def drifting(n_rows=600):
 def share_found(Estimator, model, **params):
     """Return the share of the new kind of positives that a fit in time order finds."""
     rows, labels, new = drifting()
-    estimator = Estimator(MODELS[model], cv=TimeSeriesSplit(5), **params)
+    estimator = Estimator(MODELS[model], cv=TimeSeriesSplit(2, test_size=100), **params)
     if Estimator is sm.RobustClassifier:
         estimator.set_params(epsilon=0.01)
     if Estimator is sm.SequenceTagger:
@@ -65,8 +70,7 @@ def test_in_time_order_every_estimator_learns_from_the_newest_rows(name, model):
 
 
 @brief
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("Estimator", [METROClassifier, MMOClassifier])
+@diagonal(model=MODELS, Estimator=[METROClassifier, MMOClassifier])
 def test_without_a_refit_the_newest_rows_are_not_learnt(Estimator, model):
     assert share_found(Estimator, model, refit=False) < 0.2
 

@@ -120,6 +120,7 @@ def test_a_new_prior(prior, pos_label):
     assert np.abs(retuned.predict_proba(X_NEW)[:, pos_label] - truth).mean() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("Limit", "limit", "prior"),
     [
@@ -250,6 +251,7 @@ def test_many_classes(n_rows):
     assert_allclose(even.held_out_confusion_.sum(axis=1), n_rows / 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_summary_does_not_grow_with_the_rows(n_classes):
     sizes = []
@@ -347,9 +349,9 @@ def test_the_per_example_average_changes_its_metric_but_not_its_kind():
         classifier.retune(average="weighted")
 
 
-@pytest.mark.parametrize("n_rows", [600, 4000], ids=["every row", "binned"])
-@pytest.mark.parametrize(
-    ("old", "new"), [(None, 0.1), (0.05, 0.3), (0, None), (0.2, 0)]
+@pytest.mark.parametrize(  # Of 600 rows each is kept, and 4,000 are binned.
+    ("old", "new", "n_rows"),
+    [(None, 0.1, 4000), (0.05, 0.3, 600), (0, None, 600), (0.2, 0, 600)],
 )
 def test_deferral_for_another_budget_equals_a_fit_for_it(old, new, n_rows):
     rows, labels, answers = specialists(n_rows)

@@ -64,6 +64,7 @@ def test_at_most_a_tenth_of_the_certificates_miss(metric, design):
     assert sum(is_missed(each, metric) for each in fits) <= 42
 
 
+@pytest.mark.slow
 def test_as_frequencies_the_same_weights_miss_far_more_often():
     metric, samples = LIMITS[0], [sample("negatives", seed) for seed in range(40)]
     missed = [

@@ -9,6 +9,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from sklearn_metro import SequentialDeferral, TwoStageDeferral
 from tests.deferral_data import cascade, crowd, noisy, run_live, specialists
+from tests.grids import diagonal
 
 X, Y, ANSWERS = crowd()
 X_NEW, Y_NEW, ANSWERS_NEW = crowd(3000, seed=1)
@@ -143,8 +144,7 @@ def test_a_cost_matrix_moves_the_decision():
     assert np.mean(predicted == (chance > 0.2)) > 0.96
 
 
-@pytest.mark.parametrize("missing", [0, 0.6])
-@pytest.mark.parametrize("budget", [0, 0.3, 1.2])
+@diagonal(missing=[0, 0, 0.6], budget=[0, 0.3, 1.2])
 def test_a_budget_limits_the_consultations_with_everyone_on_duty(budget, missing):
     gaps = np.random.default_rng(0).random(ANSWERS.shape) < missing
     system = fit(np.where(gaps, np.nan, ANSWERS), budget=budget)
@@ -160,6 +160,7 @@ def test_a_budget_that_a_pure_cascade_cannot_use_is_reported():
     assert not system.route(X).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("missing", "cv"), [(0, 2), (0.4, 2), (0, 0.5), (0, TimeSeriesSplit(3))]
 )

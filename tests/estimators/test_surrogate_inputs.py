@@ -88,6 +88,7 @@ def test_only_the_logistic_loss_gives_probabilities():
     assert log_loss(Y, calibrated.fit(X, Y).predict_proba(X)) < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")
 def test_common_checks_with_probabilities():
     check_estimator(SurrogateClassifier(LINEAR, loss="logistic"), on_skip=None)
@@ -112,11 +113,12 @@ def row_cross_entropy(scores, y):
 @pytest.mark.parametrize(
     ("model", "loss"),
     [
-        (MLPModel(16), "linear_core"),
-        (MLPModel(16), row_cross_entropy),
-        (TorchModel(small, learning_rate=0.02), "hinge"),
+        (MLPModel(16, learning_rate=0.05, max_epochs=15), "linear_core"),
+        (MLPModel(16, learning_rate=0.05, max_epochs=15), row_cross_entropy),
+        (TorchModel(small, learning_rate=0.05, max_epochs=15), "hinge"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_networks_learn_what_no_line_can(model, loss, n_classes):
     X, y = rings()
     y = y + 2 * (n_classes == 3) * (y == 0) * (X[:, 0] > 0)
@@ -138,7 +140,7 @@ def test_a_skorch_net_that_ends_in_a_softmax_reads_images():
     assert_array_equal(copy.decision_function(images), fitted.decision_function(images))
 
 
-@pytest.mark.parametrize("model", [None, MLPModel(4)])
+@pytest.mark.parametrize("model", [None, MLPModel(4, max_epochs=2)])
 @pytest.mark.parametrize(
     ("loss", "error", "cause"),
     [
@@ -156,6 +158,7 @@ def test_bad_losses(model, loss, error, cause):
         SurrogateClassifier(model, loss=loss, cv=0.5).fit(X[::3], Y[::3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loss",
     [

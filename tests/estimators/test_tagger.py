@@ -35,6 +35,7 @@ from sklearn_metro.models import LinearModel, MLPModel, TorchModel
 from sklearn_metro.models._tagging import _objective
 from sklearn_metro.models._tagging._linear import LinearChain
 from sklearn_metro.models._tagging._objective import chain_loss
+from tests.grids import diagonal
 from tests.losses.by_row import crf_loss, single_site_loss
 from tests.tagging_data import tagging
 
@@ -56,8 +57,7 @@ def assert_same_model(a, b, atol=0):
     assert_allclose(a.estimators_[0].coef_, b.estimators_[0].coef_, atol=atol)
 
 
-@pytest.mark.parametrize("loss", [*LOSSES, LinearCore("exponential", 2.0)])
-@pytest.mark.parametrize("dicts", [True, False])
+@diagonal(loss=[*LOSSES, LinearCore("exponential", 2.0)], dicts=[True, False])
 @pytest.mark.parametrize("model", [None, quick_mlp()])
 def test_transitions_tag_the_tokens_whose_features_say_nothing(loss, dicts, model):
     # A token by itself is tagged correctly 68% of the time.
@@ -178,6 +178,7 @@ def test_a_module_gets_word_indices_and_may_end_in_a_softmax():
     assert pickle.loads(pickle.dumps(tagger)).score(words[50:], y[50:]) > 0.85
 
 
+@pytest.mark.slow
 def test_networks_of_folds_are_the_same_for_any_n_jobs():
     tagger = SequenceTagger(
         quick_mlp(), loss="linear_core", n_negatives=2, cv=GroupKFold(2)

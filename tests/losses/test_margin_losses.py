@@ -184,6 +184,7 @@ def test_bad_parameters(Loss, value):
         Loss(value)
 
 
+@pytest.mark.slow
 def test_heavy_packages_are_imported_only_when_needed():
     script = (
         "import sys, sklearn_metro.losses; print('sklearn' in sys.modules);"

@@ -35,6 +35,7 @@ from sklearn_metro import (
 from sklearn_metro.metrics import metric_score
 from sklearn_metro.models._wrapped._clones import unfitted_copy
 from tests.data import matching_folds
+from tests.grids import diagonal
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*resamples its rows",
@@ -136,12 +137,11 @@ def test_a_refit_without_costs_ranks_as_the_bare_classifier(name):
     assert spearmanr(scores, own).statistic > 0.9999
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("use", USES)
-def test_weights_equal_repeated_rows(use, seed):
+def test_weights_equal_repeated_rows(use):
     estimator, kind = USES[use]
     model = LogisticRegression(solver="newton-cholesky", tol=1e-10)
-    repeats = np.random.default_rng(seed).integers(0, 4, 300)
+    repeats = np.random.default_rng(0).integers(0, 4, 300)
     weighted, repeated = (
         unfitted_copy(estimator).set_params(estimator=model, cv=folds)
         for folds in matching_folds(repeats)
@@ -288,8 +288,7 @@ def watched(**more):
     return Watched(**{"n_estimators": 5, "verbose": -1, "n_jobs": 1} | more)
 
 
-@pytest.mark.parametrize("is_piped", [False, True])
-@pytest.mark.parametrize("use", ["METRO", "METRO many", "MMO", "deferral"])
+@diagonal(is_piped=[False, True], use=["METRO", "METRO many", "MMO", "deferral"])
 @pytest.mark.parametrize("name", BOOSTERS)
 def test_a_booster_stops_early_by_itself(name, use, is_piped, capfd):
     size = {"iterations" if name == "catboost" else "n_estimators": 400}

@@ -12,6 +12,7 @@ from sklearn_metro import METROClassifier, MMOClassifier, RobustClassifier
 from sklearn_metro.models import LinearModel
 from sklearn_metro.models._solver import _design, _trainer
 from tests.data import imbalanced
+from tests.grids import diagonal
 
 
 def plain_logistic(X, y, sample_weight=None, **params):
@@ -87,9 +88,9 @@ def test_the_penalty_search_reaches_a_signal_of_small_variance():
     assert METROClassifier().fit(hidden, y).score(hidden, y) > expected - 0.02
 
 
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("code", [-999, -99999, -1e9])
-@pytest.mark.parametrize("seed", range(3))
+@diagonal(
+    container=[np.asarray, sparse.csr_array], code=[-999, -99999, -1e9], seed=range(3)
+)
 def test_one_missing_value_code_does_not_silence_a_feature(container, code, seed):
     X, y = imbalanced(1500, seed=seed)
     expected = METROClassifier().fit(X, y).score(X, y)

@@ -16,12 +16,13 @@ from torch import nn
 from sklearn_metro import METROClassifier
 from sklearn_metro.metrics import metric_score
 from sklearn_metro.models import MLPModel, TorchModel
+from tests.cases import brief
 from tests.data import imbalanced, rings
 
 X, y = rings()
 TEST = rings(seed=1)
 SPLIT = [(np.arange(200), np.arange(200, 300))]
-QUICK = {"optimizer": torch.optim.Adam, "lr": 0.05, "batch_size": 32, "verbose": 0}
+QUICK = {"optimizer": torch.optim.Adam, "lr": 0.05, "batch_size": 50, "verbose": 0}
 
 
 class Small(nn.Module):
@@ -48,8 +49,8 @@ def fit(model, X=X, y=y, sample_weight=None, **params):
 @pytest.mark.parametrize(
     "model",
     [
-        MLPModel((16, 8)),
-        TorchModel(Small, learning_rate=0.05),
+        MLPModel((16, 8), learning_rate=0.05, batch_size=100, max_epochs=12),
+        TorchModel(Small, learning_rate=0.05, batch_size=100, max_epochs=12),
         NeuralNet(Small, criterion=nn.MSELoss, criterion__reduction="sum", **QUICK),
         NeuralNetBinaryClassifier(Small, module__last=nn.Sigmoid(), **QUICK),
         NeuralNetClassifier(
@@ -57,6 +58,7 @@ def fit(model, X=X, y=y, sample_weight=None, **params):
         ),
     ],
 )
+@brief
 def test_a_network_learns_the_ring_repeatably_and_can_be_saved(model):
     before = torch.get_rng_state()
     classifier = fit(model)
@@ -80,11 +82,12 @@ def test_a_network_learns_the_ring_repeatably_and_can_be_saved(model):
     )
 
 
+@brief
 def test_an_mlp_reads_sparse_unscaled_and_image_shaped_rows_alike():
     def scores(features):
-        return fit(MLPModel(8), features, search="threshold").decision_function(
-            features
-        )
+        return fit(
+            MLPModel(8, max_epochs=5), features, search="threshold"
+        ).decision_function(features)
 
     expected = scores(X)
     for features in (
@@ -95,6 +98,7 @@ def test_an_mlp_reads_sparse_unscaled_and_image_shaped_rows_alike():
         assert_allclose(scores(features), expected, atol=1e-3)
 
 
+@brief
 def test_a_module_gets_images_and_token_indices_as_they_are():
     def convnet(n_channels, n_outputs):
         return nn.Sequential(nn.Conv2d(n_channels, n_outputs, 4), nn.Flatten())
@@ -106,7 +110,7 @@ def test_a_module_gets_images_and_token_indices_as_they_are():
     images = rng.normal(size=(300, 3, 4, 4)) + 2 * y[:, None, None, None]
     tokens = rng.integers(0, 5, (300, 6)) + 5 * y[:, None]
     for factory, features in ((convnet, images), (bag, tokens)):
-        model = TorchModel(factory, learning_rate=0.3)
+        model = TorchModel(factory, learning_rate=0.3, max_epochs=8)
         classifier = fit(model, features, search="threshold")
         assert classifier.score(features, y) > 0.98
     with pytest.raises(ValueError, match="trained on"):
@@ -122,9 +126,10 @@ class Tabular(nn.Module):
         return self.category(X[:, 0].long()) + self.linear(X[:, 1:])
 
 
+@brief
 def test_fractions_beside_an_embedding_are_kept():
     features = np.column_stack([np.arange(300) % 2, 0.9 * y])
-    model = TorchModel(Tabular, learning_rate=0.3)
+    model = TorchModel(Tabular, learning_rate=0.3, max_epochs=8)
     assert fit(model, features, search="threshold").score(features, y) == 1
 
 
@@ -133,11 +138,21 @@ class OwnLoss(NeuralNet):
         return (y_pred - y_true).square().mean()
 
 
+@brief
 def test_weights_are_trained_on():
     # The wrongly labelled copies outnumber the rest, but weigh next to nothing.
     features, labels = np.tile(X, (3, 1)), np.r_[y, 1 - y, 1 - y]
     weight = np.repeat([1, 1e-3, 1e-3], 300)
-    assert fit(MLPModel(16), features, labels, weight, cv=0.3).score(*TEST) > 0.95
+    assert (
+        fit(
+            MLPModel(16, learning_rate=0.05, max_epochs=8),
+            features,
+            labels,
+            weight,
+            cv=0.3,
+        ).score(*TEST)
+        > 0.95
+    )
 
 
 def test_a_network_minimises_the_named_loss_with_its_costs():
@@ -200,6 +215,7 @@ def test_ctrl_c_is_not_mistaken_for_early_stopping():
         fit(NeuralNetClassifier(Small, callbacks=[CtrlC()], **QUICK))
 
 
+@pytest.mark.slow
 def test_the_same_networks_for_any_n_jobs():
     first, second = (
         fit(MLPModel(8), cv=2, search="threshold", n_jobs=n) for n in (1, 2)

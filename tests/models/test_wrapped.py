@@ -119,6 +119,7 @@ def test_wrappers_that_pass_weights_on_are_trained_with_costs(model):
     assert classifier.score(X, y) > 0.55
 
 
+@pytest.mark.slow
 def test_the_same_model_for_any_n_jobs_without_the_global_generator():
     before = np.random.get_state()[1:3]
     first, second = (

@@ -60,6 +60,7 @@ def refit_and_predict(classifier, X, Y):
     assert_array_equal(classifier.fit(X, Y).predict(X), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems do not fork safely.")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_worker_fits_and_predicts():

@@ -17,7 +17,7 @@ from tests.cases import (
     brief,
     every_case,
     every_estimator,
-    fit,
+    fitted,
     outputs,
     problem,
 )
@@ -73,20 +73,20 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was(Estimator, model, error, ca
     if Estimator.__name__ in OWN_LOSS and isinstance(model, LogisticRegression):
         error, cause = (TypeError, ValueError), "LinearModel"
     X, y = problem(Estimator)
-    fresh, fitted = Estimator(), fit(Estimator, {"cv": 2})[0]
-    expected, random_state = outputs(fitted, X), torch.get_rng_state()
-    for estimator in (fresh, fitted):
+    fresh, used = Estimator(), fitted(Estimator, {})[0]
+    expected, random_state = outputs(used, X), torch.get_rng_state()
+    for estimator in (fresh, used):
         with pytest.raises(error, match=cause):
             estimator.set_params(estimator=model).fit(X, y)
     with pytest.raises(NotFittedError):
         check_is_fitted(fresh)
-    assert_array_equal(outputs(fitted, X), expected)
+    assert_array_equal(outputs(used, X), expected)
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
 @every_case
 def test_nan_scores_never_come_back(Estimator, params):
-    estimator, X = fit(Estimator, params)
+    estimator, X = fitted(Estimator, params)
     model = estimator.estimators_[0]
     (model.coefs_[0] if params else model.coef_)[:] = np.nan
     with pytest.raises(ValueError, match="NaN"):
@@ -95,7 +95,7 @@ def test_nan_scores_never_come_back(Estimator, params):
 
 @every_case
 def test_threads_can_predict_at_once(Estimator, params):
-    estimator, X = fit(Estimator, params)
+    estimator, X = fitted(Estimator, params)
     batches = [X[start : start + 30] for start in range(24)]
     before = pickle.dumps(estimator)
     expected = [outputs(estimator, batch) for batch in batches]

@@ -15,7 +15,7 @@ from sklearn_metro import (
     _saving,
     metrics,
 )
-from tests.cases import every_case, fit, outputs, problem, with_experts
+from tests.cases import every_case, fitted, outputs, problem, with_experts
 
 
 def through_pickle(thing):
@@ -40,7 +40,7 @@ def through_skops(thing):
 
 @every_case
 def test_a_saved_estimator_gives_the_same_output(Estimator, params):
-    estimator, X = fit(Estimator, params)
+    estimator, X = fitted(Estimator, params)
     for copy in (through_pickle, through_joblib, through_skops):
         assert_array_equal(outputs(copy(estimator), X), outputs(estimator, X))
 
@@ -64,7 +64,7 @@ def test_a_saved_scorer_gives_the_same_score(Estimator, scorer):
 
 
 def test_skops_refuses_a_newer_format_too(monkeypatch):
-    estimator, _ = fit(METROClassifier, {})
+    estimator, _ = fitted(METROClassifier, {})
     with monkeypatch.context() as patch:
         patch.setattr(_saving, "FORMAT", _saving.FORMAT + 1)
         saved = skops_io().dumps(estimator)

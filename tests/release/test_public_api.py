@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cases import every_case, fit
+from tests.cases import every_case, fitted
 from tests.release.listing import MODULES, documented_attributes, public_api, recorded
 
 
@@ -24,9 +24,9 @@ def test_nothing_becomes_public_unnoticed():
 
 @every_case
 def test_every_public_fitted_attribute_is_documented(Estimator, params):
-    estimator, _ = fit(Estimator, params)
-    fitted = {name for name in vars(estimator) if re.fullmatch(r"[a-z].*_", name)}
-    assert fitted <= set(documented_attributes(type(estimator)))
+    estimator, _ = fitted(Estimator, params)
+    names = {name for name in vars(estimator) if re.fullmatch(r"[a-z].*_", name)}
+    assert names <= set(documented_attributes(type(estimator)))
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)

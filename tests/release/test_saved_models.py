@@ -52,6 +52,7 @@ def test_a_saved_model_gives_the_results_that_it_gave(path):
         assert_same(getattr(estimator, method)(**arguments), expected)
 
 
+@pytest.mark.slow
 @brief
 @every_model
 def test_a_saved_model_has_all_the_state_that_its_settings_give_today(path):
