@@ -35,7 +35,7 @@ def main() -> None:
     left.set_xticks(sets.index, sets.index, rotation=40, ha="right", fontsize=8)
     left.set_title('METROClassifier("auto") against boosters with a tuned threshold')
     left.set_ylabel("Lead in test F1, points")
-    left.legend(frameon=False, loc="upper left")
+    left.legend(loc="upper left")
     left.grid(axis="x", alpha=0.2)
 
     names = ["auto", *PEERS]

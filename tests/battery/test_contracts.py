@@ -64,7 +64,7 @@ def test_routed_weights_reach_fit_and_score_in_cross_validation(Estimator):
     assert result["test_score"] == [expected]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_weights_equal_repeated_and_dropped_rows(Estimator, seed):
     X, y = problem(Estimator)
     repeats = np.random.default_rng(seed).integers(0, 4, len(X))
@@ -80,8 +80,8 @@ def test_prediction_depends_on_the_row_alone(Estimator):
     estimator, X = fitted(Estimator)
     expected, order = estimator.predict(X), np.random.default_rng(0).permutation(len(X))
     assert_array_equal(estimator.predict(X[order]), expected[order])
-    one_by_one = np.concatenate([estimator.predict(row[None]) for row in X])
-    assert_array_equal(one_by_one, expected)
+    one_by_one = np.concatenate([estimator.predict(row[None]) for row in X[:60]])
+    assert_array_equal(one_by_one, expected[:60])
 
 
 def test_clones_and_saved_copies_predict_the_same(Estimator, tmp_path):

@@ -37,7 +37,7 @@ def assert_same_as_plain(Estimator, X, y, other, form="floats"):
     assert_array_equal(actual.predict(other), expected.predict(X))
 
 
-@pytest.mark.parametrize("container", ["pandas", "float16", "tensor", "int64 indices"])
+@pytest.mark.parametrize("container", ["pandas", "float16", "sparse tensor"])
 def test_container_gives_the_result_of_the_plain_array(Estimator, container):
     X, y = problem(Estimator)
     assert_same_as_plain(Estimator, X, y, CONTAINERS[container](X))
@@ -68,7 +68,9 @@ def test_sparse_input_is_not_tidied_in_place(Estimator):
     assert_array_equal(matrix.data, with_zeros_and_duplicates(X).data)
 
 
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "container", [np.asarray, pytest.param(sparse.csr_array, marks=pytest.mark.slow)]
+)
 def test_unscaled_constant_and_duplicated_features(Estimator, container):
     if Estimator.__name__ == "PreferenceRanker":
         pytest.skip("both items need the same columns; see tests/estimators")

@@ -212,6 +212,7 @@ def test_an_estimate_errs_on_the_safe_side_between_its_nodes():
     assert slack[regrets < 0.8].max() < 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phi", LINEAR_CORES, ids=repr)
 def test_the_linear_bound_of_linear_core_is_refuted_for_three_classes(phi):
     loss = SumLoss(phi)

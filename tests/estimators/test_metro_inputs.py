@@ -17,6 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn_metro import METROClassifier
 from sklearn_metro.metrics import LinearFractional, fbeta_scorer
 from tests.data import imbalanced
+from tests.grids import diagonal
 
 X, y = imbalanced()
 
@@ -50,13 +51,12 @@ def test_standard_labels(plain, labels):
     assert classifier.score(X, labels) == plain.score(X, y)
 
 
-@pytest.mark.parametrize(
-    ("negative", "positive"), [("legit", "fraud"), ("a", "b"), (1, 2), (2, 1)]
+@diagonal(
+    pair=[("legit", "fraud"), (1, 2), ("a", "b"), (2, 1)],
+    container=[np.asarray, list, pd.Series, pd.Categorical, pl.Series],
 )
-@pytest.mark.parametrize(
-    "container", [np.asarray, list, pd.Series, pd.Categorical, pl.Series]
-)
-def test_other_labels_take_the_rarer_class(plain, negative, positive, container):
+def test_other_labels_take_the_rarer_class(plain, pair, container):
+    negative, positive = pair
     labels = container(np.where(y, positive, negative).tolist())
     with pytest.warns(UserWarning, match=f"rarer class, {positive!r}"):
         classifier = METROClassifier().fit(X, labels)

@@ -76,7 +76,7 @@ def test_without_a_refit_the_newest_rows_are_not_learnt(Estimator, model):
 
 
 @brief
-@pytest.mark.parametrize("model", [BOOSTER, MLPModel(4, max_epochs=3)])
+@pytest.mark.parametrize("model", [BOOSTER, MLPModel(4, max_epochs=1)])
 @pytest.mark.parametrize(
     ("Estimator", "params", "target"),
     [

@@ -105,7 +105,9 @@ def test_only_a_fitted_crf_has_marginals():
     ("scheme", "params"),
     [
         ("BIOES", {}),
-        ("BIO", {"estimator": MLP, "cv": TimeSeriesSplit(2)}),
+        pytest.param(
+            "BIO", {"estimator": MLP, "cv": TimeSeriesSplit(2)}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_tuning_finds_entities_that_are_less_likely_than_not(scheme, params):

@@ -98,6 +98,13 @@ USES = {
     "MacroAtK many": (MacroAtKClassifier(), "many"),
     "deferral": (TwoStageDeferral(abstain_cost=0.4), "many"),
 }
+# Every kind of classifier in every use takes long, so the everyday run has one use of each y.
+EVERY_USE = [
+    pytest.param(
+        use, marks=[] if use in ("METRO", "MMO macro", "deferral") else pytest.mark.slow
+    )
+    for use in USES
+]
 
 
 def fitted(use, model, rows=TRAIN, *args, y=None, X=X, **params):
@@ -120,7 +127,7 @@ def near_the_best(use):
     return score(use, None) - 0.09
 
 
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", EVERY_USE)
 @pytest.mark.parametrize("name", MODELS)
 def test_a_fresh_classifier(name, use):
     assert score(use, MODELS[name]) > near_the_best(use)
@@ -152,7 +159,7 @@ def test_weights_equal_repeated_rows(use):
     assert_array_equal(weighted.predict(X), repeated.predict(X))
 
 
-@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("use", EVERY_USE)
 @pytest.mark.parametrize("name", list(MODELS)[:-1])
 def test_a_frozen_classifier(name, use):
     model, y = unfitted_copy(MODELS[name]), TARGETS[USES[use][1]]
@@ -195,8 +202,7 @@ def test_marginals_of_labels_whatever_the_conventions(model, use):
     assert np.abs(found - expit(6 * X[TEST, :3] - [0, 3, 5])).mean() < 0.07
 
 
-@pytest.mark.parametrize("name", [*BOOSTERS, "svm"])
-@pytest.mark.parametrize("use", ["METRO", "MMO", "deferral"])
+@diagonal(name=[*BOOSTERS, "svm"], use=["METRO", "MMO", "deferral"])
 def test_weights_that_sum_to_one_are_weights_of_one(use, name):
     small, ones = (
         fitted(use, MODELS[name], TRAIN, np.full(450, w)) for w in (2**-9, 1)

@@ -196,6 +196,7 @@ def test_weights_count_as_repeated_rows():
     assert_allclose(probabilities(weighted), probabilities(repeated), atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("Estimator", ESTIMATORS)
 def test_it_is_as_good_as_one_model_for_each_label(Estimator):
     tree = Estimator(LabelTreeModel(max_leaf_size=8)).fit(X, Y)

@@ -12,6 +12,7 @@ import sklearn_metro
 from sklearn_metro.losses import _names as losses
 from sklearn_metro.metrics import _at_k as at_k
 from sklearn_metro.metrics import _names as metrics
+from sklearn_metro.models._auto import _families as families
 
 RECORD = Path(__file__).with_name("public_api.txt")
 MODULES = [sklearn_metro] + [
@@ -66,6 +67,7 @@ def public_api():
         ]
         for name in table._BY_NAME
     }
+    lines.update(f"family {name!r}" for name in families._NAMES)
     for module in MODULES:
         for name in module.__all__:
             value = getattr(module, name)

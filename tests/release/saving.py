@@ -19,8 +19,8 @@ import sklearn_metro as sm
 from sklearn_metro import _saving, losses, metrics
 from sklearn_metro.datasets import make_expert_predictions, make_long_tail
 from sklearn_metro.model_selection import MultilabelStratifiedKFold
-from sklearn_metro.models import MLPModel, TorchModel
-from tests.tagging_data import tagging
+from sklearn_metro.models import AutoModel, LabelTreeModel, MLPModel, TorchModel
+from tests.tagging_data import named_entities, tagging
 
 FOLDER = Path(__file__).parent
 METHODS = [
@@ -34,6 +34,12 @@ METHODS = [
     "route",
     "score",
 ]
+# What to retune each estimator for, which reads its summary of the held-out rows back.
+RETUNINGS = {
+    sm.METROClassifier: {"metric": "f2"},
+    sm.MMOClassifier: {"metric": "f2"},
+    sm.TwoStageDeferral: {"budget": 0.2},
+}
 
 
 class Centroids(ClassifierMixin, BaseEstimator):
@@ -54,6 +60,28 @@ class Centroids(ClassifierMixin, BaseEstimator):
 
     def predict(self, X):
         return self.classes_[self.predict_proba(X).argmax(1)]
+
+
+class Reversed(Centroids):
+    """One that lists its classes in an order of its own."""
+
+    def fit(self, X, y, sample_weight=None):
+        super().fit(X, y, sample_weight)
+        for name in "classes_", "means_", "priors_":
+            setattr(self, name, getattr(self, name)[::-1])
+        return self
+
+
+def raw_table(X):
+    """Return numbers with gaps, strings, dates and durations, without any frame library."""
+    days = (10 * X[:, 0]).astype("timedelta64[D]")
+    columns = [
+        np.where(X[:, 0] > 1, np.nan, X[:, 1]),
+        np.where(X[:, 0] < -1, None, np.array(list("abc"))[X.argmax(1)]),
+        np.datetime64("2024-06-01") + days,
+        days,
+    ]
+    return np.column_stack([X.astype(object), *(c.astype(object) for c in columns)])
 
 
 def estimators():
@@ -77,6 +105,7 @@ def estimators():
         sm.ExampleFClassifier: labels,
         sm.MacroAtKClassifier: labels,
         sm.TwoStageDeferral: log,
+        sm.SequentialDeferral: log,
         sm.SurrogateClassifier: classes,
         sm.RobustClassifier: classes,
         sm.SequenceTagger: tags,
@@ -85,7 +114,7 @@ def estimators():
     for Estimator, data in plain.items():
         yield "linear", Estimator(), data
         yield "mlp", Estimator(MLPModel(3, max_epochs=5), cv=0.3), data
-    for Estimator in list(plain)[:5]:
+    for Estimator in list(plain)[:6]:
         yield "wrapped", Estimator(Centroids(), cv=2), plain[Estimator]
 
     METRO = sm.METROClassifier
@@ -114,6 +143,73 @@ def estimators():
     yield "columns", system, {"X": table, "y": kinds}
     yield "logistic", sm.SurrogateClassifier(loss="logistic"), binary
     yield "limits", sm.RobustClassifier(norm=2, feature_limits=(-9, 9)), binary
+
+    raw, words = {"X": raw_table(X)}, np.zeros((120, 300), np.float32)
+    words[np.arange(120)[:, None], (12 * X + [50, 150, 250]).astype(int)] = 1
+    text = labels | {"X": sparse.csr_array(words)}
+    yield "auto", METRO("auto", cv=2, probability=True), binary | raw
+    # A family that stands alone is sure to be kept.
+    for family in "boosting", "extra_trees", "kernel_ridge", "neighbors", "network":
+        yield family, METRO(AutoModel([family]), cv=0.5), classes | raw
+    yield "auto", sm.MMOClassifier("auto", cv=2), labels
+    yield "auto_text", sm.MacroAtKClassifier("auto", k=2, cv=2), text
+    yield (
+        "auto",
+        sm.ExampleFClassifier(AutoModel([Centroids(), "linear"]), cv=2),
+        labels,
+    )
+    yield "auto", sm.TwoStageDeferral(AutoModel(["linear"]), cv=2), log | raw
+    for Estimator in sm.MMOClassifier, sm.ExampleFClassifier, sm.MacroAtKClassifier:
+        yield "tree", Estimator(LabelTreeModel(max_leaf_size=2), cv=2), labels
+    yield "tree_text", sm.MacroAtKClassifier(LabelTreeModel(), k=2, cv=2), text
+
+    yield "probability", METRO(probability=True), classes
+    yield "refit", METRO(Centroids(), refit=True, cv=2), binary
+    yield "adapted", METRO(Reversed(), cv=2), classes
+    yield "periodic", METRO(MLPModel(3, n_frequencies=2, cycle_epochs=2), cv=2), binary
+    sampled = METRO(
+        metric=metrics.RecallAtFPR(0.2, confidence=0.8), weight_type="sampling"
+    )
+    yield "sampling", sampled, binary | {"sample_weight": 3 - 2 * y}
+    yield "precomputed", METRO("precomputed"), binary | {"X": P[:, 1]}
+    yield "precomputed", sm.MMOClassifier("precomputed"), given
+    yield "scores", sm.MMOClassifier("precomputed_scores"), given | {"X": 3 * P - 2}
+    stored = given | {"X": sparse.csr_array(P * (P > 0.2))}
+    yield "stored", sm.MMOClassifier("precomputed", average="macro"), stored
+    yield "named_loss", sm.MMOClassifier(loss="hinge"), labels
+    yield "auto_loss", sm.SurrogateClassifier(loss="auto"), classes
+    system = sm.TwoStageDeferral(consultation_cost=0.1, abstain_cost=0.6)
+    yield "costs", system, log | {"costs": 1 + X[:, 0] ** 2}
+    sure = {
+        "expert_confidences": 0.4 + 0.3 * (answers == kinds[:, None]) + P[:, :1] / 4
+    }
+    yield (
+        "cascade",
+        sm.SequentialDeferral(consultation_cost=0.05, budget=0.8),
+        log | sure,
+    )
+    entities = dict(zip("Xy", named_entities(20), strict=True))
+    yield "entities", sm.SequenceTagger(metric="entity_f1", cv=0.3), entities
+
+
+def decisions(estimator, data):
+    if hasattr(estimator, "route"):
+        return estimator.route(data["X"], costs=data.get("costs"))
+    return getattr(estimator, "decision_function", estimator.predict)(data["X"])
+
+
+def fitted_estimators():
+    """Yield what :func:`estimators` does, fitted, and some that were retuned since."""
+    for name, estimator, data in estimators():
+        yield name, estimator.fit(**data), data
+        if (type(estimator), name) == (sm.METROClassifier, "linear"):
+            yield "retuned", estimator.retune("mcc", prior=0.1), data
+            costs = np.outer(1 + data["X"][:, 0] ** 2, [0, 0.5, 1, 0])
+            yield (
+                "retuned_for_costs",
+                estimator.retune("savings"),
+                data | {"costs": costs},
+            )
 
 
 def calls(estimator, data):
@@ -150,6 +246,8 @@ def parts():
     ):
         yield metric, counts
     yield metrics.PropensityPrecision([0.5, 0.2, 1.0]), (np.eye(3)[y], scores)
+    normalized = metrics.PropensityPrecision([0.5, 0.2, 1.0], normalize=True)
+    yield normalized, (np.eye(3)[y], scores)
 
 
 def training_parts():
@@ -192,6 +290,8 @@ def scorers():
     yield metrics.metric_scorer("cohen_kappa"), "METROClassifier-linear"
     yield metrics.metric_scorer("g_mean"), "METROClassifier-linear"
     yield metrics.at_k_scorer("recall", k=1), "MacroAtKClassifier-linear"
+    yield metrics.entity_f1_scorer(), "SequenceTagger-entities"
+    yield metrics.at_k_scorer("ndcg", k=2), "MacroAtKClassifier-precomputed"
     yield metrics.deferral_scorer("coverage"), "TwoStageDeferral-columns"
 
 
@@ -212,13 +312,15 @@ def write(path, content):
 def main():
     folder = FOLDER / f"format_{_saving.FORMAT}"
     folder.mkdir(exist_ok=True)
-    for name, estimator, data in estimators():
-        estimator.fit(**data)
+    for name, estimator, data in fitted_estimators():
         results = {
             method: (arguments, getattr(estimator, method)(**arguments))
             for method, arguments in calls(estimator, data)
         }
         attributes = [name for name in vars(estimator) if not name.startswith("_")]
+        retuned = None
+        if change := RETUNINGS.get(type(estimator)):
+            retuned = change, decisions(estimator.retune(**change), data)
         write(
             folder / f"{type(estimator).__name__}-{name}.pkl",
             {
@@ -226,6 +328,7 @@ def main():
                 "data": data,
                 "results": results,
                 "has": attributes,
+                "retuned": retuned,
             },
         )
     for cases in (parts, training_parts):

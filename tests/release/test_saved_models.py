@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
 
 import sklearn_metro
 from sklearn_metro import _saving
 from tests.cases import brief
-from tests.release.saving import FOLDER, load, score_of, value_of
+from tests.release.saving import FOLDER, decisions, load, score_of, value_of
 
 # Some files hold a FrozenEstimator, which scikit-learn marks with its own version.
 pytestmark = pytest.mark.filterwarnings(
@@ -25,7 +26,13 @@ every_model = pytest.mark.parametrize(
 
 
 def assert_same(found, expected):
-    if np.asarray(expected).dtype.kind == "f":
+    if isinstance(expected, list) or getattr(expected, "dtype", None) == np.dtype("O"):
+        assert len(found) == len(expected)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert_same(ours, theirs)
+    elif sparse.issparse(expected):
+        assert_same(found.toarray(), expected.toarray())
+    elif np.asarray(expected).dtype.kind == "f":
         assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
     else:
         assert_array_equal(found, expected)
@@ -50,6 +57,9 @@ def test_a_saved_model_gives_the_results_that_it_gave(path):
     assert [name for name in saved["has"] if not hasattr(estimator, name)] == []
     for method, (arguments, expected) in saved["results"].items():
         assert_same(getattr(estimator, method)(**arguments), expected)
+    if saved.get("retuned"):
+        change, expected = saved["retuned"]
+        assert_same(decisions(estimator.retune(**change), saved["data"]), expected)
 
 
 @pytest.mark.slow
@@ -58,7 +68,13 @@ def test_a_saved_model_gives_the_results_that_it_gave(path):
 def test_a_saved_model_has_all_the_state_that_its_settings_give_today(path):
     saved = load(path)
     estimator = saved["estimator"]
-    again = clone(estimator).fit(**saved["data"])
+    if "retuned" not in path.stem:
+        again = clone(estimator).fit(**saved["data"])
+    else:
+        again = clone(estimator).set_params(metric="f1")
+        again = again.fit(saved["data"]["X"], saved["data"]["y"]).retune(
+            estimator.metric
+        )
     # Whether there is such a rule is decided on the held-out rows.
     assert set(vars(again)) - {"decision_costs_"} <= set(vars(estimator))
 
