@@ -25,7 +25,7 @@ def check_no_dates(data: Any, name: str) -> None:
         return
     raise ValueError(
         f"{name} holds dates or durations{where}, but numbers are needed. Convert them "
-        "first, for instance to a number of days."
+        f"first, for instance to a number of days.{_advice(name)}"
     )
 
 
@@ -52,7 +52,7 @@ def naming_bad_columns(data: Any, name: str) -> Iterator[None]:
             raise
         raise ValueError(
             f"{name} holds {what}, but numbers are needed. Encode it first, for "
-            "instance with OneHotEncoder in a ColumnTransformer."
+            f"instance with OneHotEncoder in a ColumnTransformer.{_advice(name)}"
         ) from error
 
 
@@ -78,6 +78,10 @@ def _is_number(value: Any) -> bool:
         return np.asarray(value, dtype=np.float64).ndim == 0
     except (TypeError, ValueError):
         return False
+
+
+def _advice(name: str) -> str:
+    return " Where estimator='auto' is offered, it reads such a table." * (name == "X")
 
 
 def _in_columns(columns: list[Any]) -> str:

@@ -5,6 +5,7 @@ A column's own type says what it is. Text is never parsed.
 
 import datetime
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -86,7 +87,7 @@ def _of_array(name: Any, values: NDArray[Any]) -> Column:
         return Column(name, NOTHING, values)
     if all(issubclass(each, str) for each in types):
         return Column(name, CATEGORIES, values)
-    if all(issubclass(each, Real | np.bool_) for each in types):
+    if all(issubclass(each, Real | Decimal | np.bool_) for each in types):
         return Column(name, NUMBERS, values.astype(np.float64))
     if all(issubclass(each, datetime.date) for each in types):
         if any(getattr(v, "tzinfo", None) for v in values):

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from .._compat import validate_params
 from .._inputs.nested import transform, unwrap
 
 
+@validate_params({"method": [str]}, prefer_skip_nested_validation=False)
 def predict_through(estimator: Any, X: Any, method: str, **options: Any) -> Any:
     """Call a method that pipelines and searches do not pass on, with X transformed.
 

@@ -422,9 +422,10 @@ class TwoStageDeferral(DeferralEstimator):
             return None
         if costs is None:
             raise ValueError(
-                "This estimator was fitted with costs, but none arrived. Searches and "
-                "cross-validation pass them on only under sklearn.set_config("
-                "enable_metadata_routing=True), with deferral_scorer or scoring=None."
+                "This estimator was fitted with costs, but none arrived. Pass costs "
+                "here too. Searches and cross-validation pass them on only under sklearn."
+                "set_config(enable_metadata_routing=True), with deferral_scorer or "
+                "scoring=None."
             )
         return check_case_costs(costs, n_rows, self.classes_, system.prices.error_cost)
 

@@ -499,10 +499,10 @@ class METROClassifier(BlendClassifier):
         ----------
         metric : str, metric object or callable, default=None
             Any ``metric`` of this class; None keeps the present one.
-        prior : float or array-like of shape (n_classes,), default=None
-            The share of positives among the rows to come, or each class's share in the
-            order of ``classes_``. The rows of each class must look as they did. None keeps
-            the present shares.
+        prior : float, dict, series or array-like of shape (n_classes,), default=None
+            The share of positives among the rows to come, or each class's share: by its
+            label, or in the order of ``classes_``. The rows of each class must look as they
+            did. None keeps the present shares.
 
         Returns
         -------
@@ -538,7 +538,8 @@ class METROClassifier(BlendClassifier):
         if prior is not None:
             label = summary.pos_label if goal.pos_label is None else goal.pos_label
             positive = None if label is None else self.classes_.tolist().index(label)
-            summary = summary._replace(factors=prior_factors(prior, totals, positive))
+            factors = prior_factors(prior, self.classes_.tolist(), totals, positive)
+            summary = summary._replace(factors=factors)
 
         for name in vars(self).keys() & _OF_THE_RULE:
             delattr(new, name)

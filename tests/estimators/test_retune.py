@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -424,3 +425,14 @@ def test_another_positive_class_does_not_swap_the_probabilities():
     assert_allclose(
         classifier.set_params(pos_label=0).retune().predict_proba(X), before
     )
+
+
+def test_a_prior_with_labels_is_matched_to_the_classes():
+    names = pd.Series(np.where(y, "fraud", "ok"))
+    classifier = METROClassifier(pos_label="fraud", cv=2).fit(X, names)
+    expected = classifier.retune(prior=0.1).decision_function(X)
+    shares = {"ok": 0.9, "fraud": 0.1}
+    for prior in shares, pd.Series(shares), pd.Series([0.1, 0.9]):
+        assert_allclose(classifier.retune(prior=prior).decision_function(X), expected)
+    with pytest.raises(ValueError, match=r"labels \['ok', 'spam'\]"):
+        classifier.retune(prior={"ok": 0.9, "spam": 0.1})

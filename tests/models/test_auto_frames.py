@@ -1,6 +1,7 @@
 """Raw frames as ``AutoModel`` reads them."""
 
 import datetime
+from decimal import Decimal
 from functools import cache
 
 import numpy as np
@@ -102,7 +103,9 @@ def test_single_rows_whose_gaps_have_lost_their_types():
 
 
 def test_unseen_levels_are_alike_and_the_other_columns_decide():
-    first, second = (fitted().decision_function(FRAME.assign(shop=new)) for new in "xy")
+    with pytest.warns(UserWarning, match="'shop'.*no level that training saw"):
+        first, second = (fitted().decision_function(FRAME.assign(shop=s)) for s in "xy")
+    assert_allclose(fitted().decision_function(FRAME[:5].assign(shop="x")), first[:5])
     assert_allclose(first, second)
     assert (first[FRAME["amount"] > 1] > 0).mean() > 0.9
 
@@ -265,3 +268,18 @@ def test_a_saved_stack_holds_no_model_of_scikit_learn():
     families = "auto", "kernel_ridge", "neighbors"
     named = named_in_pickle(small(*families).fit(FRAME, Y))
     assert {package for package, _ in named} <= {"numpy", "scipy", "sklearn_metro"}
+
+
+def test_levels_of_any_type_survive_skops():
+    io = pytest.importorskip("skops.io")
+    X = FRAME[["shop"]].assign(is_low=pd.Categorical(~RULES["a number"]))
+    model = small("linear", "boosting").fit(X, Y)
+    saved = io.dumps(model)
+    loaded = io.loads(saved, trusted=io.get_untrusted_types(data=saved))
+    assert_allclose(loaded.decision_function(X), model.decision_function(X))
+
+
+def test_decimals_are_numbers():
+    amounts = [None if np.isnan(value) else Decimal(value) for value in FRAME["amount"]]
+    found = fitted().decision_function(FRAME.assign(amount=amounts))
+    assert_allclose(found, fitted().decision_function(FRAME))

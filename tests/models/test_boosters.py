@@ -98,7 +98,7 @@ USES = {
     "MacroAtK many": (MacroAtKClassifier(), "many"),
     "deferral": (TwoStageDeferral(abstain_cost=0.4), "many"),
 }
-# Every kind of classifier in every use takes long, so the everyday run has one use of each y.
+# Every classifier in every use takes long, so the everyday run has one use of each y.
 EVERY_USE = [
     pytest.param(
         use, marks=[] if use in ("METRO", "MMO macro", "deferral") else pytest.mark.slow

@@ -47,9 +47,18 @@ class Retuned(NamedTuple):
 
 
 def prior_factors(
-    prior: Any, totals: NDArray[Any], positive: int | None
+    prior: Any, classes: list[Any], totals: NDArray[Any], positive: int | None
 ) -> NDArray[Any]:
     """Return what to multiply each class's weight by, to give it its share in ``prior``."""
+    if hasattr(prior, "keys"):  # A dict, or a series such as value_counts gives.
+        given = dict(prior)
+        if set(given) == set(classes):
+            prior = [given[label] for label in classes]
+        elif isinstance(prior, dict) or list(given) != list(range(len(classes))):
+            raise ValueError(
+                f"prior has the labels {list(given)[:20]}, but the classes are "
+                f"{classes[:20]}. Give a share for each class."
+            )
     shares = as_floats("prior", prior)
     if shares.ndim == 0 and positive is not None:
         shares = np.array([1 - shares, shares])[:: 1 if positive else -1]

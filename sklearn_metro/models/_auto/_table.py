@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ..._caller import warn
 from ..._compat import safe_indexing
 from ..._inputs.experts import is_missing
 from ..._inputs.features import FLOAT32_MAX, Matrix, canonical_csr, dense
@@ -23,6 +24,7 @@ _WIDEST_TABLE = 2000
 _MOST_LEVELS, _LEAST_ROWS = 64, 5
 # In quartile ranges from the median: where the smooth clipping levels off.
 _CLIP = 3.0
+_MANY_UNSEEN = 20
 _ROWS_TO_LEARN_ON = 100_000
 
 
@@ -38,7 +40,9 @@ class TableEncoder:
         rows = np.flatnonzero(weight)
         rows = rows[spread_sample(len(rows), _ROWS_TO_LEARN_ON)]
         self.kinds, self.is_text = [NUMBERS] * X.shape[1], False
-        self.levels: dict[int, dict[Any, int]] = {}
+        self.levels: dict[int, NDArray[np.object_]] = {}
+        #: For each column of categories, the one-hot column of each code.
+        self.slots: dict[int, NDArray[np.intp]] = {}
         self.zones: dict[int, str] = {}
         if not _is_numeric(X):
             seen = X if weight.all() else safe_indexing(X, np.flatnonzero(weight))
@@ -47,7 +51,7 @@ class TableEncoder:
                 if column.zone:
                     self.zones[j] = column.zone
                 if column.kind == CATEGORIES:
-                    self.levels[j] = _level_codes(column.values)
+                    self.levels[j] = _sorted_levels(column.values)
         some = safe_indexing(X, rows)
         if set(self.kinds) == {NUMBERS} and X.shape[1] > _WIDE:
             self.is_text = _is_text(some if sparse.issparse(some) else self.cells(some))
@@ -67,8 +71,8 @@ class TableEncoder:
             spread = ends[-1 - outer] - ends[outer]
             self.scale = np.where(spread > 0, spread, self.scale)
         codes = cells[:, self.n_numbers :].astype(np.intp).T
-        pairs = zip(codes, self.levels.values(), strict=True)
-        self.slots = [_one_hot_slots(own, len(levels)) for own, levels in pairs]
+        for own, (j, levels) in zip(codes, self.levels.items(), strict=True):
+            self.slots[j] = _one_hot_slots(own, len(levels))
 
     def cells(self, X: Any) -> Matrix:
         """Return the cells of some rows, in single precision; text as CSR."""
@@ -107,8 +111,7 @@ class TableEncoder:
                 continue
             values = self._as_in_training(j, column)
             if kind == CATEGORIES:
-                levels = self.levels[j]
-                codes.append(np.array([levels.get(value, -1) for value in values]))
+                codes.append(self._codes(j, column.name, values))
             elif kind == DATES:
                 numbers += _date_parts(values)
             elif (np.abs(values) > FLOAT32_MAX).any():
@@ -122,6 +125,22 @@ class TableEncoder:
             raise ValueError("Every value of X is missing.")
         return np.stack(numbers + codes, axis=1, dtype=np.float32)
 
+    def _codes(
+        self, position: int, name: Any, values: NDArray[Any]
+    ) -> NDArray[np.intp]:
+        """Return the codes of a column's levels, and warn if none of many is known."""
+        code_of = {level: code for code, level in enumerate(self.levels[position])}
+        codes = np.array([code_of.get(value, -1) for value in values])
+        given = codes[[value is not None for value in values]]
+        is_unseen = len(given) >= _MANY_UNSEEN and (given < 0).all()
+        # A column of ids is always new, and has no two common levels.
+        if is_unseen and len(np.unique(self.slots[position])) > 2:
+            warn(
+                f"The column {name!r} of X has no level that training saw, so it tells "
+                "nothing here. Check that it is spelled or binned as it was in fit."
+            )
+        return codes
+
     def _as_in_training(self, position: int, column: Column) -> NDArray[Any]:
         """Return a column's values as the kind that it had in training."""
         kind, values = self.kinds[position], column.values
@@ -131,7 +150,7 @@ class TableEncoder:
                 kind, np.nan
             )
             return np.full(len(values), gap)
-        level = next(iter(self.levels[position])) if kind == CATEGORIES else None
+        level = self.levels[position][0] if kind == CATEGORIES else None
         if isinstance(level, Real) and column.kind == NUMBERS:
             return np.where(np.isnan(values), np.array(None), values)
         found = _describe(column.kind, first, column.zone)
@@ -149,7 +168,7 @@ class TableEncoder:
         """Return finite features of like scale, with marks of gaps and one-hot levels."""
         if self.is_text:
             return cells
-        sizes = [slots.max() + 1 for slots in self.slots]
+        sizes = [slots.max() + 1 for slots in self.slots.values()]
         *starts, width = np.cumsum([self.n_numbers + len(self.missing_columns), *sizes])
         if len(cells) * width > 2**24:
             check_memory(
@@ -163,7 +182,9 @@ class TableEncoder:
             scaled /= np.sqrt(1 + (scaled / _CLIP) ** 2)
             known = np.hstack([scaled, gaps[:, self.missing_columns]])
             features[rows, : known.shape[1]] = known
-        levels = zip(cells[:, self.n_numbers :].T, self.slots, starts, strict=True)
+        levels = zip(
+            cells[:, self.n_numbers :].T, self.slots.values(), starts, strict=True
+        )
         for codes, slots, start in levels:
             places = slots[codes.astype(np.intp)]
             features[places >= 0, start + places[places >= 0]] = 1
@@ -216,10 +237,10 @@ def check_table(X: Any) -> Any:
     return X
 
 
-def _level_codes(values: NDArray[Any]) -> dict[Any, int]:
-    """Return a code for each level, in sorted order; a missing value comes last."""
+def _sorted_levels(values: NDArray[Any]) -> NDArray[np.object_]:
+    """Return the distinct values in order; a missing one comes last."""
     levels = sorted(set(values), key=lambda level: (level is None, level))
-    return {level: code for code, level in enumerate(levels)}
+    return np.fromiter(levels, object)
 
 
 def _one_hot_slots(codes: NDArray[np.intp], n_levels: int) -> NDArray[np.intp]:
@@ -255,8 +276,10 @@ def _is_text(cells: Matrix) -> bool:
 
 
 def _describe(kind: str, value: Any, zone: str | None) -> str:
-    if kind == CATEGORIES and not isinstance(value, str):
-        return "categories that are not strings"
+    if kind == CATEGORIES:
+        return (
+            "strings" if isinstance(value, str) else "categories that are not strings"
+        )
     return f"{kind} with a time zone" if zone else kind
 
 
