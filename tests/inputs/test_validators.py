@@ -94,6 +94,7 @@ def test_every_form_of_a_label_matrix(labels):
 
 @pytest.mark.parametrize("fill", [0, 1])
 def test_a_sparse_frame_as_labels(fill):
+    pytest.importorskip("scipy", "1.14.1", reason="pandas needs it for sparse frames")
     frame = pd.DataFrame(Y).astype(pd.SparseDtype(int, fill))
     assert_array_equal(check_label_matrix(frame).matrix.toarray(), Y)
 

@@ -163,7 +163,7 @@ def test_text_has_its_own_families_in_either_container():
 
 
 def test_a_network_joins_on_text_with_many_labels():
-    X = sparse.random_array((60, 300), density=0.05, format="csr", rng=0)
+    X = sparse.random_array((60, 300), density=0.05, format="csr", random_state=0)
     history = MMOClassifier("auto", cv=2).fit(X, X[:, :100] > 0).estimator_.history_
     assert history["family"][-1] == "network"
 

@@ -232,7 +232,7 @@ def test_labels_and_rows_that_say_nothing(Estimator, features):
 
 
 def test_one_class_for_each_row():
-    y = np.array(list("abcd"))[Y.argmax(axis=1) // 8]
+    y = np.array(list("abcd"))[Y.toarray().argmax(axis=1) // 8]
     fitted = MacroAtKClassifier(LabelTreeModel(max_leaf_size=2)).fit(X, y)
     assert (fitted.predict(X) == y).mean() > 0.95
 
@@ -292,7 +292,7 @@ def test_running_out_of_iterations_is_reported():
         grown(max_iter=1)
 
 
-TREE, CLASSES = LabelTreeModel(), Y.argmax(axis=1) // 8
+TREE, CLASSES = LabelTreeModel(), Y.toarray().argmax(axis=1) // 8
 
 
 @pytest.mark.parametrize(

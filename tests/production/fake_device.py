@@ -6,6 +6,7 @@ kernels that torch's own table lists for CUDA or for MPS, and refuses the types 
 refuse.
 """
 
+import re
 import weakref
 from collections import Counter
 from contextlib import contextmanager
@@ -38,7 +39,7 @@ def _kernels():
     table = {entry["func"].partition("(")[0]: entry for entry in entries}
 
     def keys(entry):
-        own = {key for keys in entry.get("dispatch", ()) for key in keys.split(", ")}
+        own = set(re.findall(r"\w+", " ".join(entry.get("dispatch", ()))))
         if "ufunc_inner_loop" in entry:
             own |= {"CPU", "CUDA"}
         if "structured_delegate" in entry:
