@@ -16,7 +16,11 @@ exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 html_theme = "pydata_sphinx_theme"
 html_title = project
-html_sidebars = {"architecture": [], "changelog": [], "getting_started": []}
+html_sidebars = {"architecture": [], "changelog": [], "getting_started": [], "index": []}
+html_static_path = ["_static"]
+html_css_files = ["site.css"]
+html_show_sourcelink = False
+toc_object_entries_show_parents = "hide"
 
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
