@@ -50,7 +50,7 @@ for name, classifier in classifiers.items():
     print(f"{name:38}{score:8.3f}{seconds:18.1f}", flush=True)
 
 print(
-    "\nThis is one data set, picked from the benchmarks, and both leads are larger here"
-    "\nthan on average. docs/benchmarks/index.rst has the table of all of them, ties and"
+    "\nThis is one data set, picked from the benchmarks; the linear model's lead is twice"
+    "\nits average. docs/benchmarks/index.rst has the table of all of them, ties and"
     "\nlosses included."
 )
