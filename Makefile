@@ -10,7 +10,8 @@ BIN := $(VENV)/$(SCRIPTS)
 DEVICE ?= auto
 CONSTRAINTS ?= constraints.txt
 SETUP := setup.cfg $(CONSTRAINTS)
-PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+# A file stays on one worker, so its tests share their fits, clusters and downloads.
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-slow test-all test-oldest test-newest lint docs check-wheel benchmarks benchmark-device
 

@@ -22,7 +22,7 @@ from examples.text_labels.common import load_encoder
 from sklearn_metro import METROClassifier
 from sklearn_metro.models import TorchModel
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hugging face")]
+pytestmark = pytest.mark.slow
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 RECORDS = [

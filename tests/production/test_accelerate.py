@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.production import two_processes
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("accelerate")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

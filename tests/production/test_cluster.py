@@ -20,7 +20,7 @@ from tests.cases import NETWORK, brief, every_case, every_estimator, result
 from tests.data import imbalanced, multilabel
 
 # One worker of the test run starts the cluster, and the processes of joblib.
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
