@@ -16,7 +16,12 @@ exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 html_theme = "pydata_sphinx_theme"
 html_title = project
-html_sidebars = {"architecture": [], "changelog": [], "getting_started": [], "index": []}
+html_sidebars = {
+    "architecture": [],
+    "changelog": [],
+    "getting_started": [],
+    "index": [],
+}
 html_static_path = ["_static"]
 html_css_files = ["site.css"]
 html_show_sourcelink = False

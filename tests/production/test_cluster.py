@@ -19,7 +19,6 @@ from sklearn_metro.models._solver._trainer import LinearTrainer
 from tests.cases import NETWORK, brief, every_case, every_estimator, result
 from tests.data import imbalanced, multilabel
 
-# One worker of the test run starts the cluster, and the processes of joblib.
 pytestmark = pytest.mark.slow
 
 
