@@ -48,7 +48,11 @@ def bfloat16_product(ones, places):
     ("call", "refuser", "cause"),
     [
         (lambda ones, places: ones.double(), "MPS", "float64"),
-        (lambda ones, places: ones.histogram(2)[0], "CUDA", "no CUDA kernel"),
+        (
+            lambda ones, places: ones.histogram(2)[0],
+            "CUDA",
+            "histogram.* no CUDA kernel",
+        ),
         (csr_product, "MPS", "no SparseCsrMPS kernel"),
         (bfloat16_product, "CUDA", "addmm_sparse_cuda"),
     ],
